@@ -1,0 +1,86 @@
+#!/usr/bin/env bash
+# Installs the named programs, unless they are on PATH already. Source env.sh to use them.
+#
+#   scripts/tools.sh mongod ruff
+set -euo pipefail
+# shellcheck source=scripts/env.sh
+. "$(dirname "$0")/env.sh"
+
+# Where each program comes from, best first. A dash means that the source lacks it.
+# program       Debian packages     conda-forge packages     go install
+sources='
+dockerd         docker.io           -                        -
+ip              iproute2            -                        -
+mmdebstrap      mmdebstrap          -                        -
+chromium        chromium            -                        -
+pdftotext       poppler-utils       poppler                  -
+npm             npm                 nodejs                   -
+shellcheck      shellcheck          shellcheck               -
+mongod          -                   mongodb                  -
+ruff            -                   ruff=0.16                -
+mypy            -                   mypy=2.3                 -
+docker-compose  -                   docker-compose           -
+golangci-lint   -                   golangci-lint=2.12       github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+goreleaser      -                   goreleaser=2.11          github.com/goreleaser/goreleaser/v2@v2.13.0
+python3         python3-ipykernel,python3-nbformat,python3-matplotlib,python3-pandas  ipykernel,nbformat,matplotlib-base,pandas  -
+'
+
+present() {
+	if [[ $1 == python3 ]]; then
+		"${2:-python3}" -c 'import sys, importlib.util as u
+sys.exit(not all(map(u.find_spec, ["ipykernel", "nbformat", "matplotlib", "pandas"])))' 2>/dev/null
+	else
+		command -v "$1" >/dev/null
+	fi
+}
+
+from_apt() {
+	[[ $EUID == 0 ]] && command -v apt-get >/dev/null || return 1
+	if [[ -z ${apt_updated:-} ]]; then
+		apt-get update -qq || return 1
+		apt_updated=1
+	fi
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+		-o DPkg::Lock::Timeout=600 "${@:2}" >/dev/null || return 1
+	# Another python3, such as pyenv's, may hide the one that has the packages.
+	present "$1" || ln -sf "/usr/bin/$1" "$TOOLSERVER_TOOLS/bin/"
+}
+
+from_conda() {
+	local prefix=$TOOLSERVER_TOOLS/conda/$1 found
+	command -v micromamba >/dev/null || return 1
+	rm -rf "$prefix"
+	micromamba create -y -q -p "$prefix" -c conda-forge "${@:2}" >/dev/null || return 1
+	found=$(find "$prefix/bin" "$prefix/lib/docker" -name "$1" -print -quit 2>/dev/null) || true
+	[[ -n $found ]] && ln -sf "$found" "$TOOLSERVER_TOOLS/bin/"
+}
+
+from_go() {
+	GOBIN=$TOOLSERVER_TOOLS/bin go install "$2"
+}
+
+provide() {
+	local program=$1 name apt conda go source packages
+	read -r name apt conda go < <(grep "^$program " <<<"$sources") || true
+	if [[ -z ${name:-} ]]; then
+		echo "$0 does not know how to install $program" >&2
+		return 1
+	fi
+	echo "Installing $program" >&2
+	for source in apt conda go; do
+		IFS=, read -ra packages <<<"${!source}"
+		if [[ ${packages[0]} != - ]] && "from_$source" "$program" "${packages[@]}"; then
+			hash -r
+			present "$program" && return
+		fi
+	done
+	echo "$program is needed. Put it on PATH, or:" >&2
+	[[ $apt == - ]] || echo "  sudo apt-get install ${apt//,/ }" >&2
+	[[ $conda == - ]] || echo "  install micromamba, and run this again to get ${conda//,/ } from conda-forge" >&2
+	return 1
+}
+
+mkdir -p "$TOOLSERVER_TOOLS/bin"
+for program; do
+	present "$program" || provide "$program"
+done
