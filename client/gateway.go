@@ -1,0 +1,157 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// maxGatewayReply bounds a reply, and one event of a stream.
+const maxGatewayReply = 64 << 20
+
+// Gateway is a client of the model gateway. Unless the context has ended, its
+// errors are [*protocol.GatewayError]s, with status 502 when the gateway could
+// not be reached.
+type Gateway struct {
+	url  string
+	key  string
+	http *http.Client
+}
+
+// NewGateway returns a client of the gateway at baseURL. The key may be empty.
+func NewGateway(baseURL, key string) *Gateway {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = transport.MaxIdleConns
+	return &Gateway{url: strings.TrimRight(baseURL, "/"), key: key, http: &http.Client{Transport: transport}}
+}
+
+// WithKey returns a client that shares g's connections and calls with another
+// key, or g itself if that key is empty.
+func (g *Gateway) WithKey(key string) *Gateway {
+	if key == "" {
+		return g
+	}
+	return &Gateway{url: g.url, key: key, http: g.http}
+}
+
+// Close drops the idle connections.
+func (g *Gateway) Close() { g.http.CloseIdleConnections() }
+
+// Generate asks a model for its next message.
+func (g *Gateway) Generate(ctx context.Context, req protocol.GenerateRequest) (*protocol.GenerateResponse, error) {
+	req.Stream = false
+	return gatewayCall[protocol.GenerateResponse](ctx, g, http.MethodPost, "/generate", req)
+}
+
+// Stream is like Generate, and hands each text and tool_call event to onEvent
+// as it arrives.
+func (g *Gateway) Stream(ctx context.Context, req protocol.GenerateRequest, onEvent func(protocol.GenerateEvent)) (*protocol.GenerateResponse, error) {
+	req.Stream = true
+	body, err := g.send(ctx, http.MethodPost, "/generate", req)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, maxGatewayReply)
+	for lines.Scan() {
+		data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
+		if !ok {
+			continue
+		}
+		var event protocol.GenerateEvent
+		if err := json.Unmarshal(data, &event); err != nil {
+			return nil, gatewayFailure(ctx, "sent a broken event", err)
+		}
+		switch {
+		case event.Error != nil:
+			return nil, event.Error
+		case event.Response != nil:
+			// Reading to the end lets the connection be used again.
+			_, _ = io.CopyN(io.Discard, body, 1024)
+			return event.Response, nil
+		}
+		onEvent(event)
+	}
+	return nil, gatewayFailure(ctx, "broke off its reply", errors.Join(io.ErrUnexpectedEOF, lines.Err()))
+}
+
+// Models lists the named models, available or not.
+func (g *Gateway) Models(ctx context.Context) (*protocol.ModelList, error) {
+	return gatewayCall[protocol.ModelList](ctx, g, http.MethodGet, "/models", nil)
+}
+
+// Health reports the gateway's state.
+func (g *Gateway) Health(ctx context.Context) (*protocol.GatewayHealth, error) {
+	return gatewayCall[protocol.GatewayHealth](ctx, g, http.MethodGet, "/health", nil)
+}
+
+func gatewayCall[Reply any](ctx context.Context, g *Gateway, method, path string, in any) (*Reply, error) {
+	body, err := g.send(ctx, method, path, in)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	reply := new(Reply)
+	data, err := io.ReadAll(io.LimitReader(body, maxGatewayReply))
+	if err == nil {
+		err = json.Unmarshal(data, reply)
+	}
+	if err != nil {
+		return nil, gatewayFailure(ctx, "sent a broken reply", err)
+	}
+	return reply, nil
+}
+
+// send returns the body of a successful response.
+func (g *Gateway) send(ctx context.Context, method, path string, in any) (io.ReadCloser, error) {
+	var payload bytes.Buffer
+	if in != nil {
+		if err := json.NewEncoder(&payload).Encode(in); err != nil {
+			return nil, &protocol.GatewayError{Type: "invalid_request", Message: err.Error(), Status: http.StatusBadRequest}
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, method, g.url+path, &payload)
+	if err != nil {
+		return nil, gatewayFailure(ctx, "has a bad address", err)
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if g.key != "" {
+		req.Header.Set("Authorization", "Bearer "+g.key)
+	}
+	tracing.Inject(ctx, req.Header)
+	resp, err := g.http.Do(req)
+	if err != nil {
+		return nil, gatewayFailure(ctx, "cannot be reached", err)
+	}
+	if resp.StatusCode == http.StatusOK {
+		return resp.Body, nil
+	}
+	defer resp.Body.Close()
+	failure := protocol.GatewayError{Type: "gateway_error", Message: "the gateway answered " + resp.Status}
+	// A body of another shape, as from a proxy, leaves the message above.
+	_ = json.NewDecoder(io.LimitReader(resp.Body, maxGatewayReply)).Decode(&struct{ Error *protocol.GatewayError }{&failure})
+	failure.Status = resp.StatusCode
+	return nil, &failure
+}
+
+func gatewayFailure(ctx context.Context, what string, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	// The URL may hold a key.
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		err = urlErr.Err
+	}
+	return &protocol.GatewayError{Type: "gateway_unreachable", Message: fmt.Sprintf("the gateway %s: %v", what, err), Status: http.StatusBadGateway}
+}
