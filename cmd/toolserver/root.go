@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/internal/config"
+	"github.com/toolserver/toolserver/internal/version"
+)
+
+// globals holds the flags that every command takes.
+type globals struct {
+	configDir string
+	dataDir   string
+	url       string
+	key       string
+}
+
+var commands []func(*globals) *cobra.Command
+
+// register adds a command. Each command's file calls it from init.
+func register(newCommand func(*globals) *cobra.Command) { commands = append(commands, newCommand) }
+
+func newRootCommand() *cobra.Command {
+	g := &globals{}
+	root := &cobra.Command{
+		Use:               "toolserver",
+		Short:             "A self-hosted place for AI agents to run tools",
+		Version:           version.String(),
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return g.resolve() },
+	}
+	flags := root.PersistentFlags()
+	flags.StringVar(&g.configDir, "config", "", "folder of settings files (TOOLSERVER_CONFIG)")
+	flags.StringVar(&g.dataDir, "data-dir", "", "folder of the embedded stores (TOOLSERVER_DATA_DIR; default: toolserver in your data folder)")
+	flags.StringVar(&g.url, "url", "", "the manager that session commands use (TOOLSERVER_URL; default: http://localhost:8080)")
+	flags.StringVar(&g.key, "key", "", "API key for session commands (TOOLSERVER_API_KEY)")
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand(g))
+	}
+	return root
+}
+
+// resolve reads .env, and fills in what no flag set.
+func (g *globals) resolve() error {
+	if err := config.LoadDotEnv(".env"); err != nil {
+		return err
+	}
+	g.configDir = cmp.Or(g.configDir, os.Getenv("TOOLSERVER_CONFIG"))
+	g.dataDir = cmp.Or(g.dataDir, os.Getenv("TOOLSERVER_DATA_DIR"), filepath.Join(userDataDir(), "toolserver"))
+	g.url = cmp.Or(g.url, os.Getenv("TOOLSERVER_URL"), "http://localhost:8080")
+	g.key = cmp.Or(g.key, os.Getenv("TOOLSERVER_API_KEY"))
+	return startLog(cmp.Or(os.Getenv("LOG_LEVEL"), "info"))
+}
+
+func userDataDir() string {
+	if runtime.GOOS == "darwin" {
+		return filepath.Join(os.Getenv("HOME"), "Library", "Application Support")
+	}
+	return cmp.Or(os.Getenv("XDG_DATA_HOME"), filepath.Join(os.Getenv("HOME"), ".local", "share"))
+}
+
+func startLog(name string) error {
+	// Toolbox Gateway's settings use Python's names.
+	name = strings.NewReplacer("warning", "warn", "critical", "error").Replace(strings.ToLower(name))
+	var level slog.Level
+	if level.UnmarshalText([]byte(name)) != nil {
+		return fmt.Errorf("LOG_LEVEL is %q, and must be debug, info, warn or error", name)
+	}
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})))
+	return nil
+}

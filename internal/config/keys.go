@@ -1,0 +1,118 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/toolserver/toolserver/internal/nearest"
+)
+
+// keyCheck compares a file's keys with the fields that they fill.
+type keyCheck struct {
+	file    string
+	unknown []error
+	ignored []string
+}
+
+func (c *keyCheck) walk(node *yaml.Node, t reflect.Type, path string) {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch {
+	case t == reflect.TypeFor[Ignored]():
+		c.ignored = append(c.ignored, path)
+	case reflect.PointerTo(t).Implements(reflect.TypeFor[yaml.Unmarshaler]()):
+	case node.Kind == yaml.AliasNode:
+		c.walk(node.Alias, t, path)
+	case node.Kind == yaml.SequenceNode:
+		if t.Kind() == reflect.Slice {
+			t = t.Elem()
+		}
+		for _, item := range node.Content {
+			c.walk(item, t, path)
+		}
+	case node.Kind == yaml.MappingNode:
+		for pair := range slices.Chunk(node.Content, 2) {
+			c.entry(pair[0], pair[1], t, path)
+		}
+	}
+}
+
+func (c *keyCheck) entry(key, value *yaml.Node, t reflect.Type, path string) {
+	switch {
+	case key.Tag == "!!merge":
+		c.walk(value, t, path)
+	case t.Kind() == reflect.Map:
+		c.walk(value, t.Elem(), join(path, key.Value))
+	case t.Kind() == reflect.Struct:
+		fields := fieldsByKey(t)
+		if field, known := fields[key.Value]; known {
+			c.walk(value, field, join(path, key.Value))
+			return
+		}
+		like := strings.Join(nearest.Names(key.Value, slices.Collect(maps.Keys(fields)), 1), "")
+		c.unknown = append(c.unknown, fmt.Errorf("%s:%d: unknown key %s; the nearest is %s", c.file, key.Line, join(path, key.Value), join(path, like)))
+	}
+}
+
+func fieldsByKey(t reflect.Type) map[string]reflect.Type {
+	fields := map[string]reflect.Type{}
+	for field := range t.Fields() {
+		switch key, inline := keyOf(field); {
+		case !field.IsExported() || key == "-":
+		case inline:
+			maps.Copy(fields, fieldsByKey(field.Type))
+		default:
+			fields[key] = field.Type
+		}
+	}
+	return fields
+}
+
+func keyOf(field reflect.StructField) (key string, inline bool) {
+	key, options, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+	if strings.Contains(options, "inline") {
+		return "", true
+	}
+	return cmp.Or(key, strings.ToLower(field.Name)), false
+}
+
+func join(path, key string) string {
+	return strings.Trim(path+"."+key, ".")
+}
+
+// checkBounds enforces the min tags.
+func checkBounds(value reflect.Value, path string) error {
+	switch value = reflect.Indirect(value); value.Kind() {
+	case reflect.Map:
+		for key, entry := range value.Seq2() {
+			if err := checkBounds(entry, join(path, fmt.Sprint(key))); err != nil {
+				return err
+			}
+		}
+	case reflect.Struct:
+		for field, inner := range value.Fields() {
+			if !field.IsExported() {
+				continue
+			}
+			key, _ := keyOf(field)
+			least, err := strconv.ParseFloat(field.Tag.Get("min"), 64)
+			if inner = reflect.Indirect(inner); err != nil || !inner.IsValid() {
+				if err := checkBounds(inner, join(path, key)); err != nil {
+					return err
+				}
+			} else if number := inner.Convert(reflect.TypeFor[float64]()).Float(); !(number >= least) {
+				return fmt.Errorf("%s is %v, and must be at least %s", join(path, key), inner, field.Tag.Get("min"))
+			}
+		}
+	default:
+	}
+	return nil
+}
