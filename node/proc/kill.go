@@ -1,0 +1,120 @@
+package proc
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// killPatience bounds the wait for a process that is stuck in the kernel.
+const killPatience = 5 * time.Second
+
+// Kill ends the child and all that it started, daemons included, and returns
+// when they are gone. It also works after the child itself has ended.
+func (p *Process) Kill() {
+	t := tree{mark: p.mark}
+	select {
+	case <-p.done: // its pid may be another's by now
+	default:
+		t.session = p.Pid()
+	}
+	t.kill()
+}
+
+// tree is the processes that have a mark or are in a session, and their
+// descendants.
+type tree struct {
+	mark    uint64
+	session int
+}
+
+// kill stops every member before it kills any: a stopped process cannot fork
+// into the room that the others leave, and its children keep their parent.
+func (t tree) kill() {
+	deadline := time.Now().Add(killPatience)
+	members := map[int]bool{}
+	for t.stopMore(members) && time.Now().Before(deadline) {
+	}
+	for pid := range members {
+		if unix.Kill(pid, unix.SIGKILL) != nil {
+			delete(members, pid)
+		}
+	}
+	for pid := range members {
+		for isRunning(pid) && time.Now().Before(deadline) {
+			time.Sleep(time.Millisecond) // only a parent is told of an exit
+		}
+	}
+	if os.Getpid() == 1 {
+		reap()
+	}
+}
+
+// stopMore stops the members that are not yet in members, adds them, and
+// reports whether there were any.
+func (t tree) stopMore(members map[int]bool) bool {
+	before := len(members)
+	for _, pid := range otherPids() {
+		if !members[pid] && t.holds(pid, members) {
+			members[pid] = true
+			// Stopping the group at once takes the CPU from a fork bomb.
+			if group, err := unix.Getpgid(pid); err == nil && group > 1 && group != unix.Getpgrp() {
+				_ = unix.Kill(-group, unix.SIGSTOP)
+			}
+			_ = unix.Kill(pid, unix.SIGSTOP)
+		}
+	}
+	return len(members) > before
+}
+
+func (t tree) holds(pid int, members map[int]bool) bool {
+	if markOf(pid) == t.mark {
+		return true
+	}
+	s, ok := readStatus(pid)
+	return ok && (members[s.parent] || members[s.session] || (t.session != 0 && s.session == t.session))
+}
+
+// otherPids lists every process but this one.
+func otherPids() []int {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(0)
+	var pids []int
+	self := os.Getpid()
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil && pid != self {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+type status struct {
+	zombie          bool
+	parent, session int
+}
+
+func readStatus(pid int) (status, bool) {
+	line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The name, in brackets, may hold anything.
+	fields := strings.Fields(string(line[bytes.LastIndexByte(line, ')')+1:]))
+	if len(fields) < 4 {
+		return status{}, false
+	}
+	parent, _ := strconv.Atoi(fields[1])
+	session, _ := strconv.Atoi(fields[3])
+	return status{fields[0] == "Z", parent, session}, true
+}
+
+func isRunning(pid int) bool {
+	s, ok := readStatus(pid)
+	return ok && !s.zombie
+}

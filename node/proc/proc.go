@@ -1,0 +1,140 @@
+// Package proc starts and ends a node's child processes, and keeps the node
+// alive whatever they do. It needs Linux.
+package proc
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Process is a child, and all that it starts.
+type Process struct {
+	cmd     *exec.Cmd
+	mark    uint64
+	started Reading
+	done    chan struct{}
+	err     error
+}
+
+// children holds the pids that Start's goroutines will wait for. Its lock is
+// held across a start, since the mark that a child inherits is process-wide.
+var children = struct {
+	sync.Mutex
+	pids map[int]bool
+}{pids: map[int]bool{}}
+
+// Start runs cmd in a session and group of its own, as the first choice of the
+// OOM killer. If cmd has a context, its end kills the whole tree.
+//
+// Start calls cmd.Wait itself, which closes what cmd.StdoutPipe made: give cmd
+// a Writer or an os.Pipe instead.
+func Start(cmd *exec.Cmd) (*Process, error) {
+	p := &Process{cmd: cmd, mark: newMark(), started: ReadLimits(), done: make(chan struct{})}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	pidfd := -1
+	cmd.SysProcAttr.Setsid, cmd.SysProcAttr.Setpgid, cmd.SysProcAttr.PidFD = true, false, &pidfd
+	if cmd.Cancel != nil {
+		cmd.Cancel = func() error { p.Kill(); return nil }
+	}
+	if cmd.WaitDelay == 0 {
+		// A grandchild may hold the pipes open for ever.
+		cmd.WaitDelay = time.Second
+	}
+	if err := p.start(); err != nil {
+		if errors.Is(err, syscall.EAGAIN) {
+			return nil, errors.New("the sandbox is at its limit of processes; end some, or try again in a moment")
+		}
+		return nil, err
+	}
+	preferForOOM(p.Pid())
+	go p.wait(pidfd)
+	return p, nil
+}
+
+func (p *Process) start() error {
+	children.Lock()
+	defer children.Unlock()
+	defer wearMark(p.mark)()
+	if err := p.cmd.Start(); err != nil {
+		return err
+	}
+	children.pids[p.Pid()] = true
+	return nil
+}
+
+// preferForOOM is best effort: the child may have ended already.
+func preferForOOM(pid int) {
+	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, _ = unix.Write(fd, []byte("1000"))
+		_ = unix.Close(fd)
+	}
+}
+
+func (p *Process) wait(pidfd int) {
+	if pidfd >= 0 {
+		awaitExit(pidfd)
+	}
+	p.err = p.cmd.Wait()
+	children.Lock()
+	delete(children.pids, p.Pid())
+	children.Unlock()
+	close(p.done)
+}
+
+// awaitExit waits in the poller, where cmd.Wait would take a thread for each
+// child, and threads count against the limit of processes.
+func awaitExit(pidfd int) {
+	_ = unix.SetNonblock(pidfd, true)
+	file := os.NewFile(uintptr(pidfd), "pidfd")
+	defer func() {
+		// os/exec waits on a duplicate, which shares the flag.
+		_ = unix.SetNonblock(pidfd, false)
+		_ = file.Close()
+	}()
+	if conn, err := file.SyscallConn(); err == nil {
+		_ = conn.Read(func(uintptr) bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0) //nolint:gosec // a descriptor fits
+			return ready != 0
+		})
+	}
+}
+
+// Pid is the child's id, and that of its group and session.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Done is closed when the child has ended. What it started may run on.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Wait gives what cmd.Wait gave. Any number of goroutines may call it.
+func (p *Process) Wait() error {
+	<-p.done
+	return p.err
+}
+
+// ExitCode waits, and gives the code as a shell would: 128 plus the signal for
+// a child that was killed.
+func (p *Process) ExitCode() int {
+	<-p.done
+	state := p.cmd.ProcessState
+	if state == nil {
+		return -1
+	}
+	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return state.ExitCode()
+}
+
+// Cause names the limits that the sandbox has reached since the child started,
+// in whole sentences, or is empty.
+func (p *Process) Cause() string { return ReadLimits().Since(p.started) }
