@@ -61,6 +61,7 @@ from_go() {
 
 provide() {
 	local program=$1 name apt conda go source packages
+	# shellcheck disable=SC2034 # read below, through $source
 	read -r name apt conda go < <(grep "^$program " <<<"$sources") || true
 	if [[ -z ${name:-} ]]; then
 		echo "$0 does not know how to install $program" >&2
