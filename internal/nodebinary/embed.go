@@ -1,0 +1,10 @@
+//go:build embednode
+
+package nodebinary
+
+import "embed"
+
+// A release fills the folder before it builds; see .goreleaser.yaml.
+//
+//go:embed embedded
+var embedded embed.FS

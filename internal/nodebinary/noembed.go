@@ -1,0 +1,7 @@
+//go:build !embednode
+
+package nodebinary
+
+import "embed"
+
+var embedded embed.FS
