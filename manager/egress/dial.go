@@ -1,0 +1,154 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+)
+
+const (
+	// attemptTimeout is what one address gets while others wait their turn.
+	attemptTimeout = 4 * time.Second
+	// Behind a proxy that resolves names, the manager's own lookups may hang.
+	optionalLookupTimeout = 2 * time.Second
+)
+
+// route is a way to a target that the rules allow.
+type route struct {
+	target    target
+	addresses []string
+	upstream  *url.URL
+	// byName means that the upstream proxy resolves the name.
+	byName bool
+}
+
+// plan resolves a target, once, and keeps the addresses that the rules allow.
+func (p *Proxy) plan(ctx context.Context, rules policy, scheme string, t target) (route, error) {
+	if err := rules.checkName(t); err != nil {
+		return route{}, err
+	}
+	upstream, err := p.upstreamFor(&url.URL{Scheme: scheme, Host: t.String()})
+	if err != nil {
+		return route{}, err
+	}
+	way := route{target: t, upstream: upstream, byName: upstream != nil && p.upstreamResolves}
+	addrs, err := p.resolve(ctx, way)
+	if err != nil {
+		return route{}, err
+	}
+	own, err := p.ownAddresses()
+	if err != nil {
+		return route{}, fmt.Errorf("listing the manager's addresses: %w", err)
+	}
+	var refusal error
+	for _, addr := range addrs {
+		t.addr = addr.Unmap().WithZone("")
+		if err := rules.check(t, own); err != nil {
+			refusal = err
+		} else {
+			way.addresses = append(way.addresses, netip.AddrPortFrom(t.addr, t.port).String())
+		}
+	}
+	if way.byName {
+		// The upstream proxy may pick any address, so all must pass.
+		way.addresses = []string{way.target.String()}
+		return way, refusal
+	}
+	if way.addresses == nil {
+		return route{}, refusal
+	}
+	return way, nil
+}
+
+// resolve gives at least one address. It is invalid for a name that is left to
+// the upstream proxy.
+func (p *Proxy) resolve(ctx context.Context, way route) ([]netip.Addr, error) {
+	if way.target.name == "" {
+		return []netip.Addr{way.target.addr}, nil
+	}
+	timeout := connectTimeout
+	if way.byName {
+		timeout = optionalLookupTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	addrs, err := p.lookup(ctx, "ip", way.target.name)
+	switch {
+	case len(addrs) > 0:
+		// IPv4 first: many hosts have an IPv6 route that leads nowhere.
+		return slices.SortedStableFunc(slices.Values(addrs), func(a, b netip.Addr) int { return a.Unmap().BitLen() - b.Unmap().BitLen() }), nil
+	case way.byName:
+		return []netip.Addr{{}}, nil
+	}
+	reason := "the lookup failed"
+	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound {
+		reason = "no such host"
+	}
+	return nil, httpjson.Errorf(http.StatusBadGateway, "cannot resolve %s: %s%s", way.target.name, reason, way.hint())
+}
+
+func (way route) hint() string {
+	if way.upstream == nil || way.byName {
+		return ""
+	}
+	return "; if the upstream proxy must be given names, the operator can set egress.upstream_resolves"
+}
+
+// open dials a route's addresses in turn.
+func (p *Proxy) open(ctx context.Context, way route) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	var first error
+	for i, address := range way.addresses {
+		timeout := attemptTimeout
+		if i == len(way.addresses)-1 {
+			timeout = connectTimeout
+		}
+		conn, err := p.attempt(ctx, way.upstream, address, timeout)
+		if err == nil {
+			return conn, nil
+		}
+		if first == nil {
+			first = err
+		}
+	}
+	return nil, way.failure(first)
+}
+
+func (p *Proxy) attempt(ctx context.Context, upstream *url.URL, address string, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if upstream != nil {
+		return p.dialThrough(ctx, upstream, address)
+	}
+	return p.dial(ctx, "tcp", address)
+}
+
+// failure words a network error for the sandbox. The innermost cause is the one
+// without the operator's addresses in it.
+func (way route) failure(err error) error {
+	if _, worded := errors.AsType[*httpjson.Error](err); worded {
+		return err
+	}
+	status, via := http.StatusBadGateway, ""
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		status, err = http.StatusGatewayTimeout, errors.New("no answer in time")
+	} else if _, ok := errors.AsType[*net.DNSError](err); ok {
+		err = errors.New("its name does not resolve")
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	if way.upstream != nil {
+		via = " through the upstream proxy"
+	}
+	return httpjson.Errorf(status, "cannot reach %s%s: %.200v%s", way.target, via, err, way.hint())
+}
