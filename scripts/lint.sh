@@ -31,8 +31,7 @@ lint_python() {
 }
 
 lint_js() {
-	scripts/tools.sh npm
-	[[ node_modules/.package-lock.json -nt package-lock.json ]] || npm ci --silent --no-audit --no-fund
+	scripts/npm.sh
 	npm run --silent lint
 }
 
