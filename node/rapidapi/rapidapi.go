@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/toolserver/toolserver/node/output"
 	"github.com/toolserver/toolserver/node/tool"
 	"github.com/toolserver/toolserver/protocol"
 )
@@ -112,10 +113,8 @@ func (c *Catalogue) call(ctx context.Context, name string, arguments json.RawMes
 	if err != nil {
 		return nil, err
 	}
-	if over := len(reply) - c.outputBytes; over > 0 {
-		half := c.outputBytes / 2
-		cut := fmt.Appendf(nil, "%s\n[%d bytes left out; ask the API for less]\n%s", reply[:half], len(reply)-2*half, reply[len(reply)-half:])
-		return string(bytes.ToValidUTF8(cut, nil)), nil
+	if len(reply) > c.outputBytes {
+		return output.Cut(string(reply), c.outputBytes, "Ask the API for less."), nil
 	}
 	return json.RawMessage(reply), nil
 }
