@@ -1,0 +1,185 @@
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/toolserver/toolserver/node/output"
+	"github.com/toolserver/toolserver/node/proc"
+	"github.com/toolserver/toolserver/node/tool"
+)
+
+// A program on a terminal never says that it has answered, so its output is
+// gathered until it pauses. An unfinished line is most likely a prompt.
+const (
+	pauseAtPrompt  = 100 * time.Millisecond
+	pauseAfterLine = 500 * time.Millisecond
+	maxGathering   = 2 * time.Second
+)
+
+const (
+	// maxPiece is below the 4,095 bytes at which a terminal cuts a line.
+	maxPiece = 1000
+	// stallLimit bounds the wait for a first prompt, and for input to be read.
+	stallLimit = 5 * time.Second
+	// noteRoom is kept free in a result for the notes that follow the output.
+	noteRoom  = 400
+	interrupt = "\x03"
+)
+
+// console is an interactive shell on a pseudo-terminal.
+type console struct {
+	terminal *proc.Terminal
+	process  *proc.Process
+	limit    int
+	unseen   *output.Buffer
+	// ended is closed when the shell has ended and its output is in.
+	ended chan struct{}
+
+	typing sync.Mutex
+
+	mu       sync.Mutex
+	arrived  chan struct{} // closed and replaced at each chunk
+	midLine  bool
+	reported proc.Reading
+}
+
+func startConsole(ctx context.Context, workspace string, limit int) (*console, error) {
+	// Line editing and history would act on the tabs and the ! in what is typed.
+	cmd, err := proc.Shell(workspace, "--norc", "--noediting", "+H", "+o", "history")
+	if err != nil {
+		return nil, err
+	}
+	cmd.Env = append(cmd.Environ(), "TERM=dumb", "PAGER=cat", "PS1=$ ", "PS2=", "ENV=")
+	c := &console{
+		limit: limit, unseen: output.NewBuffer(limit), reported: proc.ReadLimits(),
+		ended: make(chan struct{}), arrived: make(chan struct{}),
+	}
+	if c.terminal, err = proc.OpenTerminal(200, 50); err != nil {
+		return nil, err
+	}
+	if err = c.terminal.StopEcho(); err == nil {
+		c.process, err = c.terminal.Start(cmd)
+	}
+	if err != nil {
+		c.terminal.Close()
+		return nil, err
+	}
+	prompted := c.arrived
+	screen := newStream(c.terminal.Master, c)
+	go func() {
+		<-c.process.Done()
+		screen.catchUp()
+		c.terminal.Close()
+		close(c.ended)
+	}()
+	// The first prompt would pass for the first command's output.
+	if c.await(ctx, prompted, stallLimit) {
+		c.unseen.Take(0, false)
+	}
+	return c, nil
+}
+
+// Write takes the terminal's output.
+func (c *console) Write(chunk []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.midLine = chunk[len(chunk)-1] != '\n'
+	defer close(c.arrived)
+	c.arrived = make(chan struct{})
+	return c.unseen.Write(chunk)
+}
+
+// send types keys, however long their lines are.
+func (c *console) send(ctx context.Context, keys string) error {
+	if keys == interrupt {
+		c.terminal.DropInput() // Ctrl-C would wait behind it
+	}
+	c.typing.Lock()
+	defer c.typing.Unlock()
+	for sent := 0; sent < len(keys) && ctx.Err() == nil; {
+		piece := keys[sent:min(sent+maxPiece, len(keys))]
+		if end := strings.LastIndexByte(piece, '\n'); end >= 0 {
+			piece = piece[:end+1]
+		}
+		sent += len(piece)
+		if sent < len(keys) && piece[len(piece)-1] >= '\t' && !strings.HasSuffix(piece, "\n") {
+			piece += c.handOver()
+		}
+		_ = c.terminal.Master.SetWriteDeadline(time.Now().Add(stallLimit))
+		if _, err := io.WriteString(c.terminal.Master, piece); errors.Is(err, os.ErrDeadlineExceeded) {
+			c.terminal.DropInput()
+			return errors.New("the running program is not reading its input, so the rest of it was dropped; wait for the program, or send Ctrl-C")
+		} else if err != nil {
+			break // the shell has ended, as the result will say
+		}
+	}
+	return ctx.Err()
+}
+
+// handOver is the key that passes part of a line to the program. A terminal in
+// raw mode needs none.
+func (c *console) handOver() string {
+	if mode, err := c.terminal.Mode(); err == nil && mode.Lflag&unix.ICANON != 0 {
+		return string(rune(mode.Cc[unix.VEOF]))
+	}
+	return ""
+}
+
+// awaitOutput waits up to patience for some output, and then for it to pause.
+func (c *console) awaitOutput(ctx context.Context, patience time.Duration) {
+	deadline, gathering := time.Now().Add(patience), false
+	for {
+		c.mu.Lock()
+		arrived, pause, found := c.arrived, pauseAfterLine, c.unseen.Len() > 0
+		if c.midLine {
+			pause = pauseAtPrompt
+		}
+		c.mu.Unlock()
+		if found && !gathering {
+			deadline, gathering = time.Now().Add(min(maxGathering, tool.Hold(ctx))), true
+		}
+		wait := time.Until(deadline)
+		if gathering {
+			wait = min(wait, pause)
+		}
+		if wait <= 0 || !c.await(ctx, arrived, wait) {
+			return
+		}
+	}
+}
+
+func (c *console) await(ctx context.Context, arrived <-chan struct{}, wait time.Duration) bool {
+	select {
+	case <-arrived:
+		return true
+	case <-c.ended:
+	case <-ctx.Done():
+	case <-time.After(wait):
+	}
+	return false
+}
+
+// take gives the output not yet seen, and what has happened to the shell.
+func (c *console) take(ended bool) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	text := c.unseen.Take(c.limit-noteRoom, ended)
+	before := c.reported
+	c.reported = proc.ReadLimits()
+	if cause := c.reported.Since(before); cause != "" {
+		text += "\n[" + cause + "]"
+	}
+	if ended {
+		text += fmt.Sprintf("\n[The shell has ended with code %d. The next write starts a new one.]", c.process.ExitCode())
+	}
+	return text
+}

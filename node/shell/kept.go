@@ -1,0 +1,179 @@
+package shell
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/toolserver/toolserver/node/proc"
+)
+
+const (
+	// maxQueued bounds the commands that wait for their turn in one shell.
+	maxQueued = 16
+	// reportLine sends a command's code back on stdin, which is a socket. No
+	// command can see that descriptor, so no output can pass for a code.
+	reportLine = `{ \command printf '%s\n' "$?" >&0; } 2>/dev/null` + "\n"
+)
+
+// keptShell is a shell that stays, and runs its jobs in turn.
+type keptShell struct {
+	id      int
+	process *proc.Process
+	out     *capture
+	script  *os.File
+	wake    chan struct{}
+	// ended is closed when the shell has ended and its output is in.
+	ended chan struct{}
+
+	mu       sync.Mutex
+	jobs     []*job // the first is running, or about to
+	lastCode *int
+}
+
+// job is a command of a kept shell. done is closed once code and display are
+// set, which never happens if the shell ends first.
+type job struct {
+	command string
+	// async jobs leave their output for whoever reads next.
+	async   bool
+	started bool
+	done    chan struct{}
+	code    int
+	display string
+}
+
+func startKeptShell(id int, cmd *exec.Cmd, outputLimit int) (*keptShell, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("making a socket", err)
+	}
+	_ = unix.SetNonblock(ends[0], true)
+	script, stdin := os.NewFile(uintptr(ends[0]), "script"), os.NewFile(uintptr(ends[1]), "script")
+	defer stdin.Close()
+	cmd.Stdin = stdin
+	k := &keptShell{id: id, out: newCapture(outputLimit), script: script, wake: make(chan struct{}, 1), ended: make(chan struct{})}
+	if k.process, err = k.out.start(cmd); err != nil {
+		_ = script.Close()
+		return nil, err
+	}
+	go func() {
+		var runner sync.WaitGroup
+		runner.Go(k.runJobs)
+		<-k.process.Done()
+		_ = script.Close()
+		runner.Wait()
+		k.out.finish()
+		close(k.ended)
+	}()
+	return k, nil
+}
+
+func (k *keptShell) runJobs() {
+	codes := bufio.NewReaderSize(k.script, 16)
+	code := 0
+	for next := k.nextJob(); next != nil; next = k.nextJob() {
+		lines := evalLine(next.command) + reportLine
+		if code != 0 {
+			// This restores $?, and the && keeps set -e from acting on it.
+			lines = fmt.Sprintf("{ (exit %d) && :; } 2>/dev/null; %s", code, lines)
+		}
+		if _, err := io.WriteString(k.script, lines); err != nil {
+			return
+		}
+		report, err := codes.ReadSlice('\n')
+		if err != nil {
+			return
+		}
+		code, _ = strconv.Atoi(strings.TrimSpace(string(report)))
+		k.complete(next, code)
+	}
+}
+
+// nextJob waits for a job, and gives nil when the shell has ended.
+func (k *keptShell) nextJob() *job {
+	for {
+		k.mu.Lock()
+		if len(k.jobs) > 0 {
+			defer k.mu.Unlock()
+			k.jobs[0].started = true
+			return k.jobs[0]
+		}
+		k.mu.Unlock()
+		select {
+		case <-k.wake:
+		case <-k.process.Done():
+			return nil
+		}
+	}
+}
+
+func (k *keptShell) complete(j *job, code int) {
+	k.out.catchUp()
+	j.code = code
+	if !j.async {
+		j.display = k.out.take(true)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.jobs, k.lastCode = slices.Delete(k.jobs, 0, 1), &code
+	close(j.done)
+}
+
+// submit queues a command, and reports whether it must wait for another.
+func (k *keptShell) submit(command string, async bool) (j *job, waits bool, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.jobs) > maxQueued {
+		return nil, false, refusal(fmt.Sprintf("Shell %d is busy, and %d commands are waiting for it. Wait, kill it, or leave out shell_id.", k.id, maxQueued))
+	}
+	j = &job{command: command, async: async, done: make(chan struct{})}
+	k.jobs = append(k.jobs, j)
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+	return j, len(k.jobs) > 1, nil
+}
+
+// withdraw takes j out of the queue, unless it has started.
+func (k *keptShell) withdraw(j *job) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !j.started {
+		k.jobs = slices.DeleteFunc(k.jobs, func(queued *job) bool { return queued == j })
+	}
+	return !j.started
+}
+
+// state gives the last job of a busy shell, or else the code of its last command.
+func (k *keptShell) state() (last *job, code *int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if len(k.jobs) > 0 {
+		return k.jobs[len(k.jobs)-1], nil
+	}
+	return nil, k.lastCode
+}
+
+func (k *keptShell) busy() bool {
+	last, _ := k.state()
+	return last != nil && !isClosed(k.ended)
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

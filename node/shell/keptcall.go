@@ -1,0 +1,132 @@
+package shell
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/toolserver/toolserver/node/tool"
+)
+
+// asyncWait gives an async command time to print its first lines, or to fail.
+const asyncWait = 500 * time.Millisecond
+
+// runKept is a call with shell_id or run_async.
+func (s *Shells) runKept(ctx context.Context, args arguments) (result, error) {
+	k, err := s.shellFor(args)
+	if err != nil {
+		return result{}, err
+	}
+	defer k.out.watch(tool.Progress(ctx))()
+	var outcome result
+	switch {
+	case args.Command != "":
+		outcome, err = s.runCommand(ctx, k, args)
+	case args.Kill:
+	case args.RunAsync:
+		outcome = s.peek(k)
+	default:
+		outcome = s.awaitIdle(ctx, k)
+	}
+	if err == nil && args.Kill {
+		outcome = s.kill(k, outcome)
+	}
+	return outcome, err
+}
+
+func (s *Shells) shellFor(args arguments) (*keptShell, error) {
+	if args.ShellID != nil {
+		return s.kept.find(*args.ShellID)
+	}
+	cmd, err := s.command()
+	if err != nil {
+		return nil, err
+	}
+	return s.kept.open(cmd, s.outputLimit)
+}
+
+func (s *Shells) runCommand(ctx context.Context, k *keptShell, args arguments) (result, error) {
+	j, waits, err := k.submit(args.Command, args.RunAsync)
+	if err != nil {
+		return result{}, err
+	}
+	if waits {
+		_, _ = fmt.Fprintf(tool.Progress(ctx), "[Waiting for an earlier command of shell %d to end.]\n", k.id)
+	}
+	var patience <-chan time.Time
+	if args.RunAsync {
+		patience = time.After(asyncWait)
+	}
+	select {
+	case <-j.done:
+	case <-k.ended:
+	case <-patience:
+	case <-ctx.Done():
+	}
+	switch done := isClosed(j.done); {
+	case done && !args.RunAsync:
+		return result{ReturnCode: &j.code, Display: j.display}, nil
+	case !done && isClosed(k.ended):
+		outcome := s.farewell(k)
+		if k.withdraw(j) {
+			outcome.Error = shellNotFound + " It ended before this command could run."
+		}
+		return outcome, nil
+	case args.RunAsync:
+		outcome := s.peek(k)
+		if waits && !done {
+			outcome.Warning = "The shell was busy, so this command runs when the earlier ones have ended."
+		}
+		return outcome, nil
+	case k.withdraw(j):
+		return result{}, refusal(fmt.Sprintf("The command did not run, because shell %d is still busy with an earlier one. Leave out shell_id to use a new shell.", k.id))
+	}
+	return s.kill(k, result{Error: s.interruption(ctx)}), nil
+}
+
+// peek gives the output not yet seen.
+func (s *Shells) peek(k *keptShell) result {
+	if isClosed(k.ended) {
+		return s.farewell(k)
+	}
+	_, code := k.state()
+	k.out.catchUp()
+	return result{ShellID: &k.id, Display: k.out.take(false), Status: statusRunning, CommandExitCode: code}
+}
+
+// awaitIdle waits for the shell's commands. They are another call's, so they
+// run on when ctx ends.
+func (s *Shells) awaitIdle(ctx context.Context, k *keptShell) result {
+	last, code := k.state()
+	if last != nil {
+		select {
+		case <-last.done:
+			code = &last.code
+		case <-k.ended:
+		case <-ctx.Done():
+		}
+	}
+	if code == nil || isClosed(k.ended) {
+		return s.peek(k)
+	}
+	k.out.catchUp()
+	return result{ReturnCode: code, Display: k.out.take(true)}
+}
+
+// farewell is the last result of a shell that ended by itself.
+func (s *Shells) farewell(k *keptShell) result {
+	s.kept.forget(k)
+	return result{ShellID: &k.id, ReturnCode: new(k.process.ExitCode()), Display: k.out.take(true), Status: statusEnded}
+}
+
+// kill ends the shell, and adds that to the outcome of the call.
+func (s *Shells) kill(k *keptShell, outcome result) result {
+	s.kept.forget(k)
+	k.process.Kill()
+	k.out.catchUp()
+	if outcome.Display == "" {
+		outcome.Display = k.out.take(true)
+	}
+	outcome.ShellID, outcome.Status = &k.id, statusKilled
+	return outcome
+}

@@ -1,0 +1,150 @@
+// Package shell has the tools that run commands: shell_command_executor, and
+// ShellEnv for programs that need a terminal.
+package shell
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/node/proc"
+	"github.com/toolserver/toolserver/node/tool"
+)
+
+// maxInput bounds a command, and one write to the interactive shell.
+const maxInput = 4 << 20
+
+var (
+	errTimeout = errors.New("timed out")
+	errClosing = errors.New("the sandbox is stopping")
+)
+
+// Shells is the family of shell tools.
+type Shells struct {
+	workspace   string
+	timeout     time.Duration
+	outputLimit int
+
+	kept        keptShells
+	interactive interactive
+
+	mu       sync.Mutex
+	reported proc.Reading // the limits as of the last result
+}
+
+// New makes the family. It starts nothing.
+func New(host tool.Host) *Shells {
+	settings := host.Settings
+	return &Shells{
+		workspace:   settings.Filesystem.WorkDirectory,
+		timeout:     settings.Shell.Timeout.Duration(),
+		outputLimit: settings.Limits.OutputBytes,
+		kept:        keptShells{limit: settings.Limits.Shells, ids: counter{dir: host.StateDir}},
+		interactive: interactive{workspace: settings.Filesystem.WorkDirectory, outputLimit: settings.Limits.OutputBytes},
+	}
+}
+
+// Tools lists the family's tools.
+func (s *Shells) Tools() []*tool.Tool {
+	executor := tool.New(tool.Spec{
+		Name: "shell_command_executor",
+		Description: fmt.Sprintf("Run a shell command in the workspace, and get its output and return code. "+
+			"Each call is a new bash (sh if there is no bash) with nothing on stdin, and is killed after %g seconds. "+
+			"For a server or a longer job set run_async: the call returns a shell_id at once, and that shell stays, with its folder and variables. "+
+			"Give the shell_id with a command to run it there after the current one, with no command to get new output, or with kill to end it. "+
+			"For prompts and REPLs use ShellEnv_write_stdin.", s.timeout.Seconds()),
+		Category:    "shell",
+		Destructive: true,
+		Timeout:     s.timeout,
+		Stateful:    true,
+	}, s.execute)
+	return append([]*tool.Tool{executor}, s.interactive.tools()...)
+}
+
+// Busy reports whether a command is running in a kept shell.
+func (s *Shells) Busy() bool { return s.kept.busy() }
+
+// Close ends the kept shells and the interactive one, with all that they started.
+func (s *Shells) Close() error {
+	s.kept.close()
+	s.interactive.close()
+	return nil
+}
+
+type arguments struct {
+	Command  string `json:"command,omitempty" jsonschema:"The command or script to run. Leave it out to read from or kill the shell of shell_id."`
+	RunAsync bool   `json:"run_async,omitempty" jsonschema:"Return at once and leave the command running, with no time limit."`
+	ShellID  *int   `json:"shell_id,omitempty" jsonschema:"The shell to use, from an earlier call with run_async. Leave it out for a new shell."`
+	Kill     bool   `json:"kill,omitempty" jsonschema:"End the shell and all that it started, after the command if there is one."`
+}
+
+func (a arguments) check() error {
+	switch {
+	case len(a.Command) > maxInput:
+		return tooLong("command", a.Command)
+	case strings.ContainsRune(a.Command, 0):
+		return httpjson.Invalid("command", "value_error", `a shell cannot take a NUL character; write printf '\0' instead`)
+	case a.Command == "" && a.ShellID == nil && a.Kill:
+		return httpjson.Invalid("shell_id", "missing", "kill needs the shell_id of the shell to end")
+	case a.Command == "" && a.ShellID == nil && !a.RunAsync:
+		return httpjson.Invalid("command", "missing", "give a command to run, or a shell_id to read from")
+	}
+	return nil
+}
+
+func tooLong(field, value string) error {
+	return httpjson.Invalid(field, "value_error",
+		fmt.Sprintf("%d bytes is past the limit of %d; write the data to a file instead", len(value), maxInput))
+}
+
+func (s *Shells) execute(ctx context.Context, args arguments) (any, error) {
+	if err := args.check(); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, errTimeout)
+	defer cancel()
+	s.mu.Lock()
+	before := s.reported
+	s.mu.Unlock()
+
+	run := s.runKept
+	if args.ShellID == nil && !args.RunAsync {
+		run = s.runOnce
+	}
+	outcome, err := run(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+
+	// Counting from the last result also reports what happened in the background.
+	s.mu.Lock()
+	s.reported = proc.ReadLimits()
+	cause := s.reported.Since(before)
+	s.mu.Unlock()
+	return outcome.reply(cause)
+}
+
+// command is a shell with no terminal.
+func (s *Shells) command() (*exec.Cmd, error) {
+	cmd, err := proc.Shell(s.workspace, "--norc")
+	if err != nil {
+		return nil, err
+	}
+	// Python would hold back its output on a pipe, and apt would ask questions.
+	cmd.Env = append([]string{"PYTHONUNBUFFERED=1", "DEBIAN_FRONTEND=noninteractive"}, cmd.Environ()...)
+	return cmd, nil
+}
+
+// interruption says why ctx ended a command.
+func (s *Shells) interruption(ctx context.Context) string {
+	if errors.Is(context.Cause(ctx), errTimeout) {
+		return fmt.Sprintf("The command timed out after %g seconds, and was killed with all that it started. "+
+			"Use run_async for a server or a longer job.", s.timeout.Seconds())
+	}
+	return "The command was cancelled, and was killed with all that it started."
+}
