@@ -1,0 +1,123 @@
+// Package python runs the node's own scripts in the sandbox's interpreter.
+package python
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/toolserver/toolserver/node/proc"
+)
+
+// ErrMissing is Start's error in an image without Python.
+var ErrMissing = errors.New("this sandbox has no Python: neither python3 nor python is on its PATH")
+
+// Grace is how long interrupted code has to stop before it is killed.
+const Grace = 5 * time.Second
+
+// prelude keeps a workspace file such as random.py from hiding the modules
+// that a script needs, and gives the script's frames a file name of their own.
+const prelude = `import sys
+sys.path[:] = filter(None, sys.path)
+exec(compile(sys.argv.pop(), "<toolserver>", "exec"))`
+
+// Script is a running script. Its stdin is empty.
+type Script struct {
+	*proc.Process
+	// Link is the script's descriptor 3, which its output cannot disturb.
+	Link net.Conn
+}
+
+// Start runs source in dir, which it makes if need be. What the script prints
+// goes to printed.
+func Start(source, dir string, printed io.Writer, args ...string) (*Script, error) {
+	interpreter, err := exec.LookPath("python3")
+	if err != nil {
+		if interpreter, err = exec.LookPath("python"); err != nil {
+			return nil, ErrMissing
+		}
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil { //nolint:gosec // the workspace
+		return nil, err
+	}
+	link, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	argv := append(append([]string{"-u", "-c", prelude}, args...), source)
+	cmd := exec.Command(interpreter, argv...) //nolint:gosec,noctx // our own script, which outlives the call
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = dir, printed, printed, []*os.File{theirs}
+	cmd.WaitDelay = 100 * time.Millisecond
+	process, err := proc.Start(cmd)
+	if err != nil {
+		_ = link.Close()
+		return nil, fmt.Errorf("starting Python: %w", err)
+	}
+	return &Script{process, link}, nil
+}
+
+func socketPair() (ours net.Conn, theirs *os.File, err error) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("making a socket: %w", err)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "link"), os.NewFile(uintptr(fds[1]), "link") //nolint:gosec // descriptors are not negative
+	defer file.Close()
+	if ours, err = net.FileConn(file); err != nil {
+		_ = theirs.Close()
+		return nil, nil, err
+	}
+	return ours, theirs, nil
+}
+
+// Ended reports whether the interpreter has exited.
+func (s *Script) Ended() bool {
+	select {
+	case <-s.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// Interrupt acts as Ctrl-C would, on the script and its foreground children.
+func (s *Script) Interrupt() {
+	if !s.Ended() {
+		_ = syscall.Kill(-s.Pid(), syscall.SIGINT)
+	}
+}
+
+// Stop ends the script and all that it started.
+func (s *Script) Stop() {
+	s.Kill()
+	_ = s.Link.Close()
+	<-s.Done()
+}
+
+// Abandon stops a script that no longer listens. It first leaves time for an
+// exit that is under way, whose code says more than our signal would.
+func (s *Script) Abandon() {
+	select {
+	case <-s.Done():
+	case <-time.After(time.Second):
+	}
+	s.Stop()
+}
+
+// Ending waits for the exit and describes it in whole sentences, with the
+// sandbox's limits that were reached since before.
+func (s *Script) Ending(before proc.Reading) string {
+	code := s.ExitCode()
+	ending := fmt.Sprintf("It exited with code %d.", code)
+	if exit, ok := errors.AsType[*exec.ExitError](s.Wait()); ok && !exit.Exited() {
+		ending = fmt.Sprintf("It ended on signal %d (%v).", code-128, syscall.Signal(code-128))
+	}
+	return strings.TrimSpace(ending + " " + proc.ReadLimits().Since(before))
+}
