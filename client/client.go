@@ -1,0 +1,156 @@
+// Package client drives a ToolServer from Go: [Client] for the manager's
+// sessions and tools, and [Gateway] for models.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// ErrUnreachable is wrapped by the error of a request that got no answer.
+var ErrUnreachable = errors.New("the manager cannot be reached")
+
+// Error is a refusal by the manager or a node.
+type Error struct {
+	Status int
+	// Detail is the reply's detail: its text, or else its JSON.
+	Detail string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s (%d)", e.Detail, e.Status) }
+
+// Client is a client of the manager. It is safe for concurrent use.
+type Client struct {
+	url  string
+	key  string
+	http *http.Client
+}
+
+// New returns a client of the manager at baseURL. The key may be empty.
+func New(baseURL, key string) *Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = transport.MaxIdleConns
+	transport.DisableCompression = true
+	return &Client{url: strings.TrimRight(baseURL, "/"), key: key, http: &http.Client{Transport: transport}}
+}
+
+// WithKey returns a client that shares c's connections and calls with another
+// key, or c itself if that key is empty.
+func (c *Client) WithKey(key string) *Client {
+	if key == "" {
+		return c
+	}
+	return &Client{url: c.url, key: key, http: c.http}
+}
+
+// Close drops the idle connections. Sessions go on.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Alive returns nil when the manager answers.
+func (c *Client) Alive(ctx context.Context) error {
+	_, err := exchange[string](ctx, c, http.MethodGet, "/alive", nil)
+	return err
+}
+
+// Do sends a request to a path of the manager, with the key, and returns the
+// response whatever its status. The header and the body may be nil.
+func (c *Client) Do(ctx context.Context, method, path string, header http.Header, body io.Reader) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, method, c.url+path, body)
+	if err != nil {
+		return nil, fmt.Errorf("the manager's URL is not valid: %w", withoutURL(err))
+	}
+	if header != nil {
+		req.Header = header.Clone()
+	}
+	if c.key != "" {
+		req.Header.Set("Authorization", "Bearer "+c.key)
+	}
+	tracing.Inject(ctx, req.Header)
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, unreachable(ctx, err)
+	}
+	return resp, nil
+}
+
+func unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w: %w", ErrUnreachable, withoutURL(err))
+}
+
+// withoutURL keeps keys and session ids out of messages.
+func withoutURL(err error) error {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		return urlErr.Err
+	}
+	return err
+}
+
+// send is Do for a JSON request, which is empty when in is nil.
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, in any) (*http.Response, error) {
+	if in == nil {
+		return c.Do(ctx, method, path, header, nil)
+	}
+	body, err := httpjson.Marshal(in)
+	if err != nil {
+		return nil, err
+	}
+	if header == nil {
+		header = http.Header{}
+	}
+	header.Set("Content-Type", "application/json")
+	return c.Do(ctx, method, path, header, bytes.NewReader(body))
+}
+
+// readReply reads and closes a response.
+func readReply(resp *http.Response) (Result, error) {
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, protocol.MaxResultBytes))
+	if err != nil {
+		return Result{}, unreachable(resp.Request.Context(), err)
+	}
+	return Result{Status: resp.StatusCode, Body: body}, nil
+}
+
+// expect turns any other status into an *Error, and then closes the response.
+func expect(status int, resp *http.Response, err error) (io.ReadCloser, error) {
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode == status {
+		return resp.Body, nil
+	}
+	reply, err := readReply(resp)
+	if err != nil {
+		return nil, err
+	}
+	return nil, &Error{reply.Status, reply.Text()}
+}
+
+func exchange[Out any](ctx context.Context, c *Client, method, path string, in any) (out Out, err error) {
+	resp, err := c.send(ctx, method, path, nil, in)
+	if _, err := expect(http.StatusOK, resp, err); err != nil {
+		return out, err
+	}
+	reply, err := readReply(resp)
+	if err != nil {
+		return out, err
+	}
+	if err := json.Unmarshal(reply.Body, &out); err != nil {
+		return out, fmt.Errorf("the reply is not a ToolServer manager's: %w", err)
+	}
+	return out, nil
+}

@@ -1,0 +1,68 @@
+// Package tunnel carries many streams, opened from either end, over the one
+// connection between a manager and a node.
+package tunnel
+
+import (
+	"context"
+	"io"
+	"net"
+	"time"
+
+	"github.com/libp2p/go-yamux/v5"
+)
+
+const (
+	// streamWindow is the most that a peer can make us hold for one stream.
+	streamWindow = 256 << 10
+	// MaxEgressStreams bounds the connections that one node has open through its manager.
+	MaxEgressStreams = 256
+	maxCallStreams   = 4096
+	// patience is how long a peer may stay silent, as when a snapshot pauses it.
+	patience = 2 * time.Minute
+)
+
+// Tunnel is a net.Listener for the streams that the peer opens.
+type Tunnel struct{ *yamux.Session }
+
+// ToNode is the manager's end of conn, which it then owns.
+func ToNode(conn net.Conn) (Tunnel, error) {
+	session, err := yamux.Client(conn, config(MaxEgressStreams), nil)
+	return Tunnel{session}, err
+}
+
+// ToManager is the node's end of conn, which it then owns.
+func ToManager(conn net.Conn) (Tunnel, error) {
+	session, err := yamux.Server(conn, config(maxCallStreams), nil)
+	return Tunnel{session}, err
+}
+
+func config(maxIncoming uint32) *yamux.Config {
+	c := yamux.DefaultConfig()
+	c.LogOutput = io.Discard
+	c.MaxIncomingStreams = maxIncoming
+	c.InitialStreamWindowSize = streamWindow
+	c.MaxStreamWindowSize = streamWindow
+	c.ConnectionWriteTimeout = patience
+	// The manager's health check finds a dead peer; these would only wake idle sessions.
+	c.EnableKeepAlive = false
+	c.MeasureRTTInterval = 24 * time.Hour
+	return c
+}
+
+// Dial opens a stream to the peer.
+func (t Tunnel) Dial(ctx context.Context) (net.Conn, error) {
+	opened, err := t.OpenStream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &stream{Stream: opened}, nil
+}
+
+// Accept waits for a stream from the peer.
+func (t Tunnel) Accept() (net.Conn, error) {
+	accepted, err := t.AcceptStream()
+	if err != nil {
+		return nil, net.ErrClosed
+	}
+	return &stream{Stream: accepted}, nil
+}

@@ -1,0 +1,123 @@
+package calls
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/toolserver/toolserver/node/tool"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+var errCancelled = errors.New("the call was cancelled")
+
+// call is one run of a tool.
+type call struct {
+	id, key     string
+	fingerprint [sha256.Size]byte
+	tool        *tool.Tool
+	cancel      context.CancelCauseFunc
+	progress    *progress
+	// left is set when a request went away without the result.
+	left atomic.Bool
+
+	// done is closed once reply and endedAt are set.
+	done    chan struct{}
+	reply   tool.Reply
+	endedAt time.Time
+}
+
+func newCall(id string, t *tool.Tool, req Request, outputBytes int) (*call, context.Context) {
+	c := &call{id: id, key: req.Key, tool: t, progress: &progress{limit: outputBytes}, done: make(chan struct{})}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	c.cancel = cancel
+	return c, tool.WithCall(ctx, c.progress, c.hold(req))
+}
+
+func fingerprint(req Request) [sha256.Size]byte {
+	return sha256.Sum256(append([]byte(req.Tool), req.Arguments...))
+}
+
+// hold lets ten follow-ups, which is all that XAgent makes, cover the tool's timeout.
+func (c *call) hold(req Request) time.Duration {
+	if req.Hold != nil && !req.ToEnd {
+		return *req.Hold
+	}
+	return max(tool.DefaultHold, c.tool.Timeout/10)
+}
+
+func (c *call) run(ctx context.Context, arguments json.RawMessage) (reply tool.Reply) {
+	defer c.cancel(nil)
+	defer func() {
+		if cause := recover(); cause != nil {
+			slog.Error("a tool panicked", "tool", c.tool.FullName(), "cause", cause, "stack", string(debug.Stack()))
+			reply = tool.Encode(nil, fmt.Errorf("the tool %s failed by a fault of its own, and may have run in part", c.tool.FullName()))
+		}
+	}()
+	value, err := c.tool.Run(ctx, arguments)
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = context.Cause(ctx)
+		if display := c.progress.display(); display != "" {
+			err = fmt.Errorf("%w. Its output so far:\n%s", err, display)
+		}
+	}
+	return tool.Encode(value, err)
+}
+
+// end publishes the reply, and reports whether someone is likely to come back for it.
+func (c *call) end(reply tool.Reply) (awaited bool) {
+	c.reply, c.endedAt = reply, time.Now()
+	c.progress.end()
+	close(c.done)
+	return c.key != "" || c.left.Load()
+}
+
+func (c *call) await(ctx context.Context, req Request) tool.Reply {
+	if req.OnStart != nil {
+		req.OnStart(c.id)
+	}
+	var held <-chan time.Time
+	if !req.ToEnd && !c.tool.Unheld {
+		timer := time.NewTimer(c.hold(req))
+		defer timer.Stop()
+		held = timer.C
+	}
+	var more <-chan struct{}
+	pass := func() {}
+	if req.OnOutput != nil {
+		reader := c.progress.follow()
+		defer c.progress.unfollow(reader)
+		more = reader.more
+		pass = func() {
+			if text := c.progress.take(reader); text != "" {
+				req.OnOutput(text)
+			}
+		}
+	}
+	for waiting := true; waiting; {
+		select {
+		case <-more:
+			pass()
+		case <-c.done:
+			waiting = false
+		case <-held:
+			waiting = false
+		case <-ctx.Done():
+			waiting = false
+		}
+	}
+	select {
+	case <-c.done:
+		pass()
+		return c.reply
+	default:
+		c.left.Store(true)
+		return tool.Encode(nil, &tool.Retry{NextCalling: protocol.WaitTool, Arguments: protocol.CallRef{CallID: c.id}, Display: c.progress.display()})
+	}
+}

@@ -1,0 +1,103 @@
+package calls
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/toolserver/toolserver/node/output"
+)
+
+// maxUnread is how far a stream's reader may fall behind before it skips ahead.
+const maxUnread = 1 << 20
+
+// progress is a running call's output. Writing never waits for a reader.
+type progress struct {
+	limit int
+
+	mu      sync.Mutex
+	soFar   *output.Buffer
+	readers []*reader
+	ended   bool
+}
+
+type reader struct {
+	more    chan struct{}
+	unread  []byte
+	skipped int
+	// cleaner belongs to the reader's goroutine.
+	cleaner output.Cleaner
+}
+
+func (p *progress) Write(raw []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended {
+		return len(raw), nil
+	}
+	if p.soFar == nil {
+		p.soFar = output.NewBuffer(p.limit)
+	}
+	for _, r := range p.readers {
+		r.add(raw)
+	}
+	return p.soFar.Write(raw)
+}
+
+func (r *reader) add(raw []byte) {
+	if len(r.unread)+len(raw) > maxUnread {
+		r.skipped += len(r.unread)
+		r.unread = r.unread[:0]
+	}
+	r.unread = append(r.unread, raw...)
+	select {
+	case r.more <- struct{}{}:
+	default:
+	}
+}
+
+func (p *progress) display() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.soFar == nil {
+		return ""
+	}
+	return p.soFar.String()
+}
+
+// end frees the output, which the result now holds.
+func (p *progress) end() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ended, p.soFar = true, nil
+}
+
+// follow adds a reader, which starts with the output so far.
+func (p *progress) follow() *reader {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r := &reader{more: make(chan struct{}, 1)}
+	if p.soFar != nil {
+		r.add([]byte(p.soFar.String()))
+	}
+	p.readers = append(p.readers, r)
+	return r
+}
+
+func (p *progress) unfollow(r *reader) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.readers = slices.DeleteFunc(p.readers, func(other *reader) bool { return other == r })
+}
+
+func (p *progress) take(r *reader) string {
+	p.mu.Lock()
+	unread, skipped := r.unread, r.skipped
+	r.unread, r.skipped = nil, 0
+	p.mu.Unlock()
+	text := r.cleaner.Clean(unread)
+	if skipped > 0 {
+		text = fmt.Sprintf("\n[%d bytes came faster than they were read, and are left out]\n%s", skipped, text)
+	}
+	return text
+}

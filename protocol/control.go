@@ -1,0 +1,61 @@
+package protocol
+
+// TunnelVersion changes when a manager can no longer drive an older node. The
+// manager then restarts the sandbox, which runs today's node.
+const TunnelVersion = 1
+
+// The node's routes for the manager alone.
+const (
+	// HelloPath takes a Hello and gives a Welcome. It is a tunnel's first request.
+	HelloPath = "/_node/hello"
+	// WarmPath answers once the notebook's kernel is up, or cannot be.
+	WarmPath = "/_node/warm"
+	// CheckPath takes a Check and gives a Health.
+	CheckPath = "/_node/check"
+)
+
+// HeaderStopping marks the 503 of a node that agreed to stop. The request has
+// had no effect.
+const HeaderStopping = "X-Node-Stopping"
+
+// Hello opens a tunnel. A node keeps the settings of its first one.
+type Hello struct {
+	Settings NodeSettings `json:"settings"`
+	// ExtraCAs is the PEM of the certificates that the operator trusts.
+	ExtraCAs []byte `json:"extra_cas,omitempty"`
+	// Reconnected says that the user asked for this start, and so needs no
+	// notice that shells and variables are gone.
+	Reconnected bool `json:"reconnected,omitempty"`
+	// StartDocker is set for a privileged sandbox.
+	StartDocker bool `json:"start_docker,omitempty"`
+}
+
+// Welcome answers a Hello.
+type Welcome struct {
+	Version int `json:"version"`
+}
+
+// Check asks a node how it is.
+type Check struct {
+	// StopIfIdle, when above 0, has a node that was idle so long refuse all further work.
+	StopIfIdle Seconds `json:"stop_if_idle"`
+}
+
+// Health answers a Check.
+type Health struct {
+	Stopping    bool  `json:"stopping"`
+	MemoryBytes int64 `json:"memory_bytes"`
+}
+
+// How a runtime sets up a node.
+const (
+	// NodeDir holds the node's program, read-only.
+	NodeDir = "/.toolserver"
+	// NodeStateDir holds the node's state, and lasts as long as the workspace.
+	NodeStateDir = "/var/lib/toolserver"
+	// EnvSandboxID tells a sandbox from its snapshots' copies.
+	EnvSandboxID = "TOOLSERVER_SANDBOX"
+	// NodeLinkDir may be a read-only folder of sockets, each of which the node
+	// dials for a tunnel, at its start and on SIGUSR1.
+	NodeLinkDir = "/.toolserver-link"
+)
