@@ -1,0 +1,73 @@
+package files
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"mime"
+	"net/http"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func (ws *Workspace) download(w http.ResponseWriter, r *http.Request) {
+	var request struct {
+		FilePath string `json:"file_path"`
+	}
+	err := httpjson.Read(r, protocol.MaxBodyBytes, &request)
+	if err == nil && request.FilePath == "" {
+		err = httpjson.Invalid("file_path", "missing", "this field is required")
+	} else if err == nil {
+		err = refusal(request.FilePath, ws.sendFile(w, r, request.FilePath))
+	}
+	if err != nil {
+		httpjson.WriteError(w, err)
+	}
+}
+
+// sendFile returns an error only while it can still be answered with.
+func (ws *Workspace) sendFile(w http.ResponseWriter, r *http.Request, name string) error {
+	path, err := ws.resolve(name)
+	if err != nil {
+		return err
+	}
+	file, info, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	attach(w, filepath.Base(name), "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.FormatInt(info.Size(), 10))
+	// A reply that ends short of its length tells the client that it broke off.
+	_, _ = copyBlocks(r.Context(), w, io.LimitReader(file, info.Size()), info.Size())
+	return nil
+}
+
+// attach marks a reply as a file to save, which no browser may run.
+func attach(w http.ResponseWriter, name, mediaType string) {
+	w.Header().Set("Content-Type", mediaType)
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+}
+
+// refusal gives a route's error about a path its status.
+func refusal(name string, err error) error {
+	if _, hasStatus := errors.AsType[*httpjson.Error](err); hasStatus || err == nil {
+		return err
+	}
+	status := http.StatusBadRequest
+	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		status = http.StatusNotFound
+	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
+		status = http.StatusInsufficientStorage
+	case fromSystem && errno != syscall.ENOTDIR && errno != syscall.ENAMETOOLONG && errno != syscall.ELOOP:
+		status = http.StatusInternalServerError
+	}
+	return httpjson.Errorf(status, "%v", about(name, err))
+}

@@ -1,0 +1,216 @@
+package files
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"os"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+const (
+	byteOrderMark = "\ufeff"
+	// sampleBytes is how much of a file's start decides what kind it is.
+	sampleBytes = 8 << 10
+)
+
+// binaryError says that a file is not text.
+type binaryError struct {
+	mediaType string
+	size      int64
+}
+
+func (e *binaryError) Error() string {
+	return fmt.Sprintf("it is a binary file (%s, %d bytes), not text; use the shell or the notebook on it", e.mediaType, e.size)
+}
+
+// text is a file seen as lines. Offsets count from after the byte order mark.
+type text struct {
+	*io.SectionReader
+	// mark is the byte order mark of UTF-8, or empty.
+	mark string
+	// ending is how the first line ends, or empty when it does not.
+	ending string
+	// transcoded is set when the bytes are a UTF-8 copy of a UTF-16 file.
+	transcoded bool
+}
+
+// readText sees a file as text, or returns a *binaryError.
+func readText(file *os.File, size int64) (*text, error) {
+	whole := io.NewSectionReader(file, 0, size)
+	sample, err := readAt(whole, 0, sampleBytes)
+	if err != nil {
+		return nil, err
+	}
+	mediaType := http.DetectContentType(sample)
+	if strings.Contains(mediaType, "utf-16") && !bytes.HasPrefix(sample, []byte("\xff\xfe\x00\x00")) {
+		return transcode(whole)
+	}
+	if bytes.IndexByte(sample, 0) >= 0 || mediaType == "application/pdf" {
+		return nil, &binaryError{mediaType, size}
+	}
+	return newText(file, size)
+}
+
+func transcode(whole *io.SectionReader) (*text, error) {
+	if whole.Size() > maxWholeBytes {
+		return nil, fmt.Errorf("it is UTF-16 text of more than %d bytes; convert it with iconv -f UTF-16 -t UTF-8", maxWholeBytes)
+	}
+	decoded, err := io.ReadAll(unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Reader(whole))
+	if err != nil {
+		return nil, err
+	}
+	t, err := newText(bytes.NewReader(decoded), int64(len(decoded)))
+	if err == nil {
+		t.transcoded = true
+	}
+	return t, err
+}
+
+func newText(content io.ReaderAt, size int64) (*text, error) {
+	sample, err := readAt(io.NewSectionReader(content, 0, size), 0, sampleBytes)
+	if err != nil {
+		return nil, err
+	}
+	t := &text{}
+	if bytes.HasPrefix(sample, []byte(byteOrderMark)) {
+		t.mark = byteOrderMark
+	}
+	t.SectionReader = io.NewSectionReader(content, int64(len(t.mark)), size-int64(len(t.mark)))
+	// A CR that ends the sample may be half of a CRLF.
+	if i := bytes.IndexByte(sample, '\n'); i >= 0 {
+		t.ending = endingOf(sample[:i+1])
+	} else if bytes.IndexByte(sample[:min(len(sample), sampleBytes-1)], '\r') >= 0 {
+		t.ending = "\r"
+	}
+	return t, nil
+}
+
+// endingOf returns the CRLF or LF that line ends in, if it does.
+func endingOf(line []byte) string {
+	for _, ending := range []string{"\r\n", "\n"} {
+		if bytes.HasSuffix(line, []byte(ending)) {
+			return ending
+		}
+	}
+	return ""
+}
+
+// separator is the last byte of a line.
+func (t *text) separator() byte {
+	if t.ending == "\r" {
+		return '\r'
+	}
+	return '\n'
+}
+
+// trim returns line without its ending.
+func (t *text) trim(line []byte) []byte {
+	if t.ending == "\r" {
+		return bytes.TrimSuffix(line, []byte("\r"))
+	}
+	return line[:len(line)-len(endingOf(line))]
+}
+
+// readAt returns up to size bytes: fewer at the end of the file.
+func readAt(r *io.SectionReader, offset, size int64) ([]byte, error) {
+	data := make([]byte, max(0, min(size, r.Size()-offset)))
+	n, err := r.ReadAt(data, offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+// position is the start of a line, or the end of the text.
+type position struct {
+	offset int64
+	line   int
+}
+
+var firstLine = position{line: 1}
+
+// forward moves n lines on, or to the end, which is one line past the last.
+func (t *text) forward(ctx context.Context, at position, n int) (position, error) {
+	separator := t.separator()
+	buffer := make([]byte, min(blockBytes, t.Size()-at.offset))
+	midLine := false
+	for n > 0 && at.offset < t.Size() {
+		block, err := t.readBlock(ctx, buffer[:min(int64(len(buffer)), t.Size()-at.offset)], at.offset)
+		if err != nil {
+			return at, err
+		}
+		count := bytes.Count(block, []byte{separator})
+		if count >= n {
+			end := 0
+			for range n {
+				end += bytes.IndexByte(block[end:], separator) + 1
+			}
+			return position{at.offset + int64(end), at.line + n}, nil
+		}
+		at, n = position{at.offset + int64(len(block)), at.line + count}, n-count
+		midLine = block[len(block)-1] != separator
+	}
+	if midLine {
+		at.line++
+	}
+	return at, nil
+}
+
+// backward moves n lines back, or to the first line.
+func (t *text) backward(ctx context.Context, at position, n int) (position, error) {
+	if n >= at.line-1 {
+		return firstLine, nil
+	}
+	line := at.line - n
+	buffer := make([]byte, min(blockBytes, at.offset))
+	// The byte before a position belongs to the line before it, whatever it is.
+	for end := at.offset - 1; end > 0 && n > 0; {
+		start := max(0, end-int64(len(buffer)))
+		block, err := t.readBlock(ctx, buffer[:end-start], start)
+		if err != nil {
+			return at, err
+		}
+		for i := len(block); n > 0; n-- {
+			if i = bytes.LastIndexByte(block[:i], t.separator()); i < 0 {
+				break
+			}
+			at.offset = start + int64(i) + 1
+		}
+		end = start
+	}
+	return position{at.offset, line}, nil
+}
+
+func (t *text) readBlock(ctx context.Context, block []byte, offset int64) ([]byte, error) {
+	n, err := t.ReadAt(block, offset)
+	switch {
+	case n == len(block):
+		return block, ctx.Err()
+	case errors.Is(err, io.EOF):
+		return nil, errors.New("the file shrank while it was read; try again")
+	default:
+		return nil, err
+	}
+}
+
+// seek finds a line. A negative number counts from the end, and 0 is the first
+// line. It stops at either end of the text, and then exact is false.
+func (t *text) seek(ctx context.Context, number int) (at position, exact bool, err error) {
+	if number >= 0 {
+		at, err = t.forward(ctx, firstLine, number-1)
+		return at, at.line >= number, err
+	}
+	end, err := t.forward(ctx, firstLine, math.MaxInt)
+	if err != nil || end.line+number < 1 {
+		return firstLine, false, err
+	}
+	at, err = t.backward(ctx, end, -number)
+	return at, true, err
+}
