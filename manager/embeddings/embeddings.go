@@ -42,8 +42,14 @@ type service struct {
 
 // New serves protocol.SimilarityPath, and reaches the endpoint through transport.
 func New(settings Settings, transport http.RoundTripper) http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("POST "+protocol.SimilarityPath, httpjson.Handler(newService(settings, transport).serve))
+	return mux
+}
+
+func newService(settings Settings, transport http.RoundTripper) *service {
 	cache, _ := lru.New[[sha256.Size]byte, vector](cachedVectors) // fails only for a size below 1
-	s := &service{
+	return &service{
 		settings: settings,
 		client: &http.Client{
 			Transport: transport,
@@ -55,9 +61,6 @@ func New(settings Settings, transport http.RoundTripper) http.Handler {
 		budget:  rate.NewLimiter(rate.Limit(hourlyBytes/time.Hour.Seconds()), hourlyBytes),
 		filling: make(chan struct{}, 1),
 	}
-	mux := http.NewServeMux()
-	mux.Handle("POST "+protocol.SimilarityPath, httpjson.Handler(s.serve))
-	return mux
 }
 
 func (s *service) serve(r *http.Request) (any, error) {

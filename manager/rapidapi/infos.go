@@ -12,9 +12,10 @@ import (
 
 type info struct {
 	Category string `json:"category"`
-	ToolName string `json:"tool_name"`
-	APIName  string `json:"api_name"`
-	Code     string `json:"code"`
+	// A name with no Latin or Chinese letter is empty here.
+	ToolName *string `json:"tool_name"`
+	APIName  *string `json:"api_name"`
+	Code     string  `json:"code"`
 }
 
 // parseInfos reads XAgent's form.
@@ -26,10 +27,10 @@ func parseInfos(content []byte) (catalogue, error) {
 	apis := make(catalogue, len(infos))
 	for _, name := range slices.Sorted(maps.Keys(infos)) {
 		entry := infos[name]
-		if entry.Category == "" {
-			return nil, fmt.Errorf("the API %q has no category", name)
+		if entry.Category == "" || entry.ToolName == nil || entry.APIName == nil {
+			return nil, fmt.Errorf("the API %q needs a category, a tool_name and an api_name", name)
 		}
-		a := api{toolName: entry.ToolName, apiName: entry.APIName}
+		a := api{toolName: *entry.ToolName, apiName: *entry.APIName}
 		a.Name, a.Category = name, strings.TrimSpace(entry.Category)
 		if err := a.readDocstring(entry.Code); err != nil {
 			return nil, fmt.Errorf("the API %q: %w", name, err)

@@ -10,15 +10,15 @@ import (
 	"github.com/toolserver/toolserver/node/tool"
 )
 
-// The weights of BM25F.
-var (
-	nameWeight      float32 = 2
-	parameterWeight float32 = 0.4
-	saturation      float32 = 1.2
-	lengthPenalty   float32 = 0.5
+// The weights of BM25F, tuned on testdata/tuning.tsv. A description weighs 1.
+const (
+	nameWeight      = 3
+	parameterWeight = 0.4
+	saturation      = 1.6
+	lengthPenalty   = 0.5
 	// exactShare is the part of a word's score that only the word itself earns.
 	// Any word of its groups earns the rest.
-	exactShare float32 = 0.5
+	exactShare = 0.4
 )
 
 // posting is how often a term is in a tool, weighted by where.
@@ -91,25 +91,33 @@ func (x *index) count(term string, id int32, weight float32) {
 	}
 }
 
-// score gives each tool's score, which is 0 where nothing matches.
-func (x *index) score(question string) []float32 {
+// weigh gives the terms of a question, each with its weight.
+func weigh(question string) map[string]float32 {
 	weights := map[string]float32{}
 	for run := range runs(question) {
 		for _, w := range words(run) {
-			exact := exactShare
-			if w.groups == nil {
-				exact = 1
-			}
-			weights[w.term] = exact
 			related := 1 - exactShare
-			if w.term == "" {
+			switch {
+			case w.groups == nil:
+				weights[w.term] = 1
+			case w.term == "":
 				related = 1
+			default:
+				weights[w.term] = exactShare
 			}
+			// A word with several senses says less about each.
+			related /= math.Sqrt(float64(len(w.groups)))
 			for _, group := range w.groups {
-				weights[group] = max(weights[group], related/float32(math.Sqrt(float64(len(w.groups)))))
+				weights[group] = max(weights[group], float32(related))
 			}
 		}
 	}
+	return weights
+}
+
+// score gives each tool's score, which is 0 where nothing matches.
+func (x *index) score(question string) []float32 {
+	weights := weigh(question)
 	scores := make([]float32, len(x.tools))
 	// A fixed order keeps the sums, and so the ties, the same every time.
 	for _, term := range slices.Sorted(maps.Keys(weights)) {

@@ -41,11 +41,22 @@ func sampleTools(t testing.TB) []*tool.Tool {
 	return tools
 }
 
-// plainBM25 is the textbook ranking (k1 1.2, b 0.75) over all the text that the
-// index sees. Its terms are lower-case words and single Chinese characters.
-func plainBM25(tools []*tool.Tool) func(string) []float32 {
-	term := regexp.MustCompile(`[a-z0-9]+|\p{Han}`)
-	split := func(text string) []string { return term.FindAllString(strings.ToLower(text), -1) }
+var plainTerm = regexp.MustCompile(`[a-z0-9]+|\p{Han}`)
+
+func plainTerms(text string) []string { return plainTerm.FindAllString(strings.ToLower(text), -1) }
+
+// stemmedTerms is what a search engine's English analyser gives.
+func stemmedTerms(text string) []string {
+	terms := slices.DeleteFunc(plainTerms(text), isStopWord)
+	for i, term := range terms {
+		terms[i] = stem(term)
+	}
+	return terms
+}
+
+// bm25 is the textbook ranking (k1 1.2, b 0.75) over all the text that the
+// index sees.
+func bm25(tools []*tool.Tool, split func(string) []string) func(string) []float32 {
 	counts, lengths, total := map[string]map[int]float64{}, make([]float64, len(tools)), 0.0
 	for i, t := range tools {
 		for text := range fields(t) {
@@ -71,14 +82,14 @@ func plainBM25(tools []*tool.Tool) func(string) []float32 {
 	}
 }
 
-// recall counts a language's questions, and those whose tool is in the top k.
-func recall(questions [][]string, language string, k int, tools []*tool.Tool, score func(string) []float32) (found, asked int) {
+// recall counts a language's questions, and those whose tool is in the top five.
+func recall(questions [][]string, language string, tools []*tool.Tool, score func(string) []float32) (found, asked int) {
 	for _, row := range questions {
 		if row[0] != language {
 			continue
 		}
 		asked++
-		if slices.ContainsFunc(best(score(row[2]), k), func(i int) bool { return tools[i].Name == row[1] }) {
+		if slices.ContainsFunc(best(score(row[2]), 5), func(i int) bool { return tools[i].Name == row[1] }) {
 			found++
 		}
 	}
@@ -89,18 +100,32 @@ func TestRecallBeatsPlainBM25(t *testing.T) {
 	tools := sampleTools(t)
 	var x index
 	x.add(tools)
-	baseline := plainBM25(tools)
+	plainBM25, stemmedBM25 := bm25(tools, plainTerms), bm25(tools, stemmedTerms)
 	for _, set := range []string{"tuning", "heldout"} {
 		t.Run(set, func(t *testing.T) {
 			questions := rows(t, set+".tsv")
 			for _, language := range []string{"en", "zh"} {
-				ours, asked := recall(questions, language, 5, tools, x.score)
-				plain, _ := recall(questions, language, 5, tools, baseline)
-				t.Logf("%s: recall at 5 among %d tools is %d of %d; plain BM25's is %d", language, len(tools), ours, asked, plain)
-				if ours <= plain {
-					t.Errorf("%s: no better than plain BM25", language)
+				ours, asked := recall(questions, language, tools, x.score)
+				plain, _ := recall(questions, language, tools, plainBM25)
+				stemmed, _ := recall(questions, language, tools, stemmedBM25)
+				t.Logf("%s: recall at 5 among %d tools is %d of %d; plain BM25 finds %d, and %d with stems and stop words", language, len(tools), ours, asked, plain, stemmed)
+				if 4*ours < 5*plain || ours <= stemmed {
+					t.Errorf("%s: not a quarter better than plain BM25, or no better than the stemmed one", language)
 				}
 			}
 		})
+	}
+}
+
+// Related words must not drown a question that uses the tool's own.
+func TestOwnWordsFindATool(t *testing.T) {
+	tools := sampleTools(t)
+	var x index
+	x.add(tools)
+	for i, wanted := range tools {
+		_, action, _ := strings.Cut(wanted.Name, "_")
+		if !slices.Contains(best(x.score(wanted.Name), 5), i) || !slices.Contains(best(x.score(action+" "+wanted.Category), 5), i) {
+			t.Errorf("%s is not found by its name", wanted.Name)
+		}
 	}
 }

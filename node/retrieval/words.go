@@ -53,7 +53,7 @@ func startsWord(letters []rune, i int) bool {
 		return true
 	}
 	// The last capital of HTTPServer starts a word, and that of URLs does not.
-	return unicode.IsUpper(here) && (!unicode.IsUpper(before) || i+2 < len(letters) && unicode.IsLower(letters[i+1]))
+	return unicode.IsUpper(here) && (unicode.IsLower(before) || i+2 < len(letters) && unicode.IsLower(letters[i+1]))
 }
 
 func isCamel(letters []rune) bool {
