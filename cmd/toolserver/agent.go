@@ -1,0 +1,35 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/agents"
+	"github.com/toolserver/toolserver/internal/tracing"
+)
+
+func init() { register(newAgentCommand) }
+
+func newAgentCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:     "agent",
+		Aliases: []string{"agents"},
+		Short:   "Serve the agents and the console",
+		Long:    "Serve the agents and the console. They reach the manager at TOOLSERVER_URL and the gateway at LLM_GATEWAY_URL.",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			settings, err := agents.LoadSettings(g.configDir)
+			if err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("url") {
+				settings.ToolServerURL = g.url
+			}
+			stop, err := tracing.Setup(cmd.Context(), "toolserver-agents")
+			if err != nil {
+				return err
+			}
+			defer stop()
+			return agents.Run(cmd.Context(), settings, g.dataDir)
+		},
+	}
+}
