@@ -69,8 +69,7 @@ func (n *Notebook) executeCell(ctx context.Context, args executeArgs) (any, erro
 func (n *Notebook) prepareKernel(ctx context.Context, reset bool) (notes []string, err error) {
 	if n.kernel != nil && (n.kernel.script.Ended() || reset && n.used) {
 		if n.used && !reset {
-			ending := strings.TrimSpace(n.kernel.script.Ending(proc.ReadLimits()) + " " + n.kernel.script.Cause())
-			notes = []string{"The kernel died after the last cell. " + ending + " Its variables are gone, and this cell ran in a new kernel."}
+			notes = []string{"The kernel died after the last cell. " + n.kernel.script.LateEnding() + " Its variables are gone, and this cell ran in a new kernel."}
 		}
 		n.dropKernel()
 	}

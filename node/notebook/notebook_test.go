@@ -139,8 +139,8 @@ func TestOutputs(t *testing.T) {
 		`_ = os.system("echo child")`:                                           "child\n",
 		`_ = subprocess.run(["echo", "given"], stdout=sys.stdout)`:              "given\n",
 		`_ = os.write(2, b"a\xffb")`:                                            "a\uFFFDb",
-		`print("a\ud800b")`:                                                     "a\uFFFDb",
-		`print("a\udcffb")`:                                                     "a\uFFFDb",
+		`print("a\ud800b", end="")`:                                             "a\uFFFDb",
+		`print("a\udcffb", end="")`:                                             "a\uFFFDb",
 		`sys.stdin.read()`:                                                      "''",
 		`!cat; echo done`:                                                       "done\n",
 		`_ = os.system("setsid sleep 600 & echo ok")`:                           "ok\n",
@@ -207,14 +207,14 @@ func TestFigures(t *testing.T) {
 	t.Setenv("MPLBACKEND", "Agg")
 	f := open(t, tooltest.Host(t))
 	reply := f.run(`import matplotlib.pyplot as plt, numpy as np
-figure = plt.figure(figsize=(13, 13), dpi=100)
-_ = figure.figimage(np.random.default_rng(0).random((1300, 1300, 3)))`)
+axes = plt.figure(figsize=(13, 13), dpi=100).add_axes((0, 0, 1, 1))
+_ = axes.imshow(np.random.default_rng(0).random((1300, 1300, 3)), interpolation="none")`)
 	var body struct{ Data []json.RawMessage }
 	if err := json.Unmarshal(reply.Body, &body); err != nil || len(body.Data) < 2 {
 		t.Fatalf("the reply is %.500s", reply.Body)
 	}
 	figure := body.Data[len(body.Data)-1]
-	if !bytes.HasPrefix(figure, []byte(`{"type":"composite","data":["<Figure size 1300x1300 with 0 Axes>",{"type":"binary","media_type":"image/png","data":"`)) {
+	if !bytes.HasPrefix(figure, []byte(`{"type":"composite","data":["<Figure size 1300x1300 with 1 Axes>",{"type":"binary","media_type":"image/png","data":"`)) {
 		t.Fatalf("the figure is %.500s", figure)
 	}
 	data := protocol.Parts(http.StatusOK, figure)[1].Data

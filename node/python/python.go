@@ -121,3 +121,8 @@ func (s *Script) Ending(before proc.Reading) string {
 	}
 	return strings.TrimSpace(ending + " " + proc.ReadLimits().Since(before))
 }
+
+// LateEnding is Ending for a script that died at some time between calls.
+func (s *Script) LateEnding() string {
+	return strings.TrimSpace(s.Ending(proc.ReadLimits()) + " " + s.Cause())
+}

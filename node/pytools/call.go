@@ -1,0 +1,125 @@
+package pytools
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+
+	"github.com/toolserver/toolserver/node/output"
+	"github.com/toolserver/toolserver/node/tool"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// runner gives a registration's calls their turns on one worker.
+type runner struct {
+	registration
+	// turn is held to use worker, which the first call starts.
+	turn   chan struct{}
+	worker *worker
+}
+
+func (t *Tools) call(ctx context.Context, r *runner, name string, arguments json.RawMessage) (any, error) {
+	select {
+	case r.turn <- struct{}{}:
+		defer func() { <-r.turn }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil || t.closing.Err() != nil {
+		return nil, errors.New("the call was cancelled before it ran")
+	}
+	ctx, cancel := t.bound(ctx)
+	defer cancel()
+	if r.worker != nil && r.worker.script.Ended() {
+		ending := r.worker.script.LateEnding()
+		r.stop()
+		// To go on would give answers from a state that the caller doesn't expect.
+		if r.Env != nil {
+			return nil, fmt.Errorf("this call did not run, because the tool's process died after the last one. %s %s", ending, stateGone)
+		}
+	}
+	if r.worker == nil {
+		var err error
+		if r.worker, _, err = t.startWorker(ctx, r.Name, r.Code); err != nil {
+			return nil, fmt.Errorf("loading %s: %w", r.Name, err)
+		}
+	}
+	result, err := t.ask(ctx, r.worker, map[string]any{"name": name, "arguments": arguments})
+	if r.worker.script.Ended() {
+		r.stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decode(result, t.host.Settings.Limits.OutputBytes, 0)
+}
+
+// bound ends ctx at the timeout, and on Close.
+func (t *Tools) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, t.host.Settings.ToolRegister.Timeout.Duration())
+	detach := context.AfterFunc(t.closing, cancel)
+	return ctx, func() { detach(); cancel() }
+}
+
+func (r *runner) stop() {
+	if r.worker != nil {
+		r.worker.script.Stop()
+		r.worker = nil
+	}
+}
+
+// maxDepth is as deep as clients follow composites.
+const maxDepth = 8
+
+// decode turns a worker's result into a tool's, with at most limit bytes of text.
+func decode(result json.RawMessage, limit, depth int) (any, error) {
+	var wrapped struct {
+		Type      string          `json:"type"`
+		MediaType string          `json:"media_type"`
+		Name      string          `json:"name"`
+		Data      json.RawMessage `json:"data"`
+	}
+	if err := json.Unmarshal(result, &wrapped); err != nil {
+		return nil, fmt.Errorf("the tool's result is malformed: %w", err)
+	}
+	switch wrapped.Type {
+	case protocol.TypeBinary:
+		binary := tool.Binary{MediaType: wrapped.MediaType}
+		if wrapped.Name != "" {
+			binary.Name = path.Base(wrapped.Name)
+		}
+		if err := json.Unmarshal(wrapped.Data, &binary.Data); err != nil {
+			return nil, fmt.Errorf("the data of a binary result must be bytes or base64: %w", err)
+		}
+		return binary, nil
+	case protocol.TypeComposite:
+		var items []json.RawMessage
+		if json.Unmarshal(wrapped.Data, &items) != nil || depth == maxDepth || len(items) > maxItems(limit) {
+			return nil, errors.New("the tool's result has too many values or is nested too deeply; return a list instead of a tuple")
+		}
+		composite := make(tool.Composite, len(items))
+		for i, item := range items {
+			var err error
+			if composite[i], err = decode(item, limit/len(items), depth+1); err != nil {
+				return nil, err
+			}
+		}
+		return composite, nil
+	}
+	return capped(wrapped.Data, limit), nil
+}
+
+// maxItems keeps the notes on what was cut from outweighing the limit.
+func maxItems(limit int) int { return max(limit/64, 4) }
+
+func capped(data json.RawMessage, limit int) any {
+	if len(data) <= limit {
+		return data
+	}
+	var text string
+	if json.Unmarshal(data, &text) != nil {
+		text = string(data)
+	}
+	return output.Cut(text, limit, "Have the tool write it to a file, and read or search that.")
+}

@@ -1,0 +1,144 @@
+package pytools
+
+import (
+	"bufio"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolserver/toolserver/node/output"
+	"github.com/toolserver/toolserver/node/proc"
+	"github.com/toolserver/toolserver/node/python"
+	"github.com/toolserver/toolserver/node/tool"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+//go:embed worker.py
+var workerScript string
+
+const stateGone = "Its state is gone, and the next call starts it afresh."
+
+// worker is a Python process that serves one registration.
+type worker struct {
+	script  *python.Script
+	printed *printSink
+}
+
+// printSink sends what a worker prints to its current call.
+type printSink struct {
+	mu sync.Mutex
+	to io.Writer
+}
+
+func (s *printSink) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.to.Write(p)
+}
+
+func (s *printSink) point(to io.Writer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.to = to
+}
+
+type answer struct {
+	Result json.RawMessage `json:"result"`
+	Error  *string         `json:"error"`
+}
+
+// startWorker runs the code in a new process, and returns what it defines.
+func (t *Tools) startWorker(ctx context.Context, name, code string) (*worker, json.RawMessage, error) {
+	workspace := t.host.Settings.Filesystem.WorkDirectory
+	w := &worker{printed: &printSink{to: io.Discard}}
+	var err error
+	if w.script, err = python.Start(workerScript, workspace, w.printed); err != nil {
+		return nil, nil, err
+	}
+	config := map[string]any{"filesystem": map[string]string{"work_directory": workspace}}
+	defined, err := t.ask(ctx, w, map[string]any{"name": name, "code": code, "config": config})
+	if err != nil {
+		w.script.Stop()
+		return nil, nil, err
+	}
+	return w, defined, nil
+}
+
+// ask sends one request. A worker that cannot answer it is stopped.
+func (t *Tools) ask(ctx context.Context, w *worker, request any) (json.RawMessage, error) {
+	limit, limits := t.host.Settings.Limits.OutputBytes, proc.ReadLimits()
+	printed := output.NewBuffer(limit / 2)
+	w.printed.point(io.MultiWriter(printed, tool.Progress(ctx)))
+	defer w.printed.point(io.Discard)
+	fail := func(sentences ...string) (json.RawMessage, error) {
+		message := strings.Join(sentences, " ")
+		if printed.Len() > 0 {
+			message += "\nIt printed:\n" + printed.String()
+		}
+		return nil, errors.New(message)
+	}
+
+	var got answer
+	var err error
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		got, err = w.exchange(request)
+	}()
+	defer func() { <-answered }()
+
+	select {
+	case <-answered:
+	case <-w.script.Done():
+		w.script.Stop()
+		<-answered
+	case <-ctx.Done():
+		why := "The tool was cancelled"
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			why = fmt.Sprintf("The tool ran past the timeout of %g seconds", t.host.Settings.ToolRegister.Timeout)
+		}
+		w.script.Interrupt()
+		select {
+		case <-answered:
+			if err == nil && got.Error == nil {
+				return got.Result, nil
+			}
+			if err == nil {
+				return fail(why, "and was interrupted.\n"+output.Cap(*got.Error, limit/4))
+			}
+		case <-time.After(t.grace):
+		}
+		w.script.Stop()
+		return fail(why, "and its process was ended.", stateGone)
+	}
+	switch {
+	case errors.Is(err, bufio.ErrTooLong):
+		w.script.Stop()
+		return fail(fmt.Sprintf("The tool's result is past the limit of %d bytes; write it to a file instead.", protocol.MaxResultBytes), stateGone)
+	case err != nil:
+		w.script.Abandon()
+		return fail("The tool's process died.", w.script.Ending(limits), stateGone)
+	case got.Error != nil:
+		return nil, errors.New(output.Cap(*got.Error, limit))
+	}
+	return got.Result, nil
+}
+
+func (w *worker) exchange(request any) (got answer, err error) {
+	if err := json.NewEncoder(w.script.Link).Encode(request); err != nil {
+		return got, err
+	}
+	lines := bufio.NewScanner(w.script.Link)
+	lines.Buffer(nil, protocol.MaxResultBytes)
+	if !lines.Scan() {
+		return got, errors.Join(io.ErrUnexpectedEOF, lines.Err())
+	}
+	err = json.Unmarshal(lines.Bytes(), &got)
+	return got, err
+}
