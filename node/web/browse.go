@@ -1,0 +1,190 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/net/html/charset"
+)
+
+const (
+	maxURLBytes = 8192
+	// maxRefreshes bounds a chain of <meta http-equiv="refresh">.
+	maxRefreshes = 3
+)
+
+type browseArgs struct {
+	URL   string `json:"url" jsonschema:"The page's http or https URL."`
+	Goals string `json:"goals_to_browse" jsonschema:"What you want to find on the page, in words that it is likely to use."`
+}
+
+// page is what was read.
+type page struct {
+	title, text string
+	links       []link
+	// notes are sentences on what the text lacks.
+	notes []string
+	// refresh is where the page sends its reader at once, if anywhere.
+	refresh *url.URL
+	// unfinished means that scripts probably have text to add.
+	unfinished bool
+}
+
+type link struct{ text, url string }
+
+func (w *Web) browseWebsite(ctx context.Context, args browseArgs) (any, error) {
+	address, err := parseAddress(args.URL)
+	if err != nil {
+		return nil, invalidArgument("url", "%v", err)
+	}
+	return w.browse(ctx, address, args.Goals)
+}
+
+func parseAddress(text string) (*url.URL, error) {
+	text = strings.TrimSpace(text)
+	if len(text) > maxURLBytes {
+		return nil, fmt.Errorf("the URL is past the limit of %d bytes", maxURLBytes)
+	}
+	whole := text
+	if scheme, _, _ := strings.Cut(text, "/"); !strings.HasSuffix(scheme, ":") {
+		whole = "https://" + strings.TrimPrefix(text, "//")
+	}
+	address, err := url.Parse(whole)
+	if err != nil || !onTheWeb(address) {
+		return nil, fmt.Errorf("%.200q is not an http or https URL", text)
+	}
+	address.RawQuery = strings.ReplaceAll(address.RawQuery, " ", "%20")
+	return address, nil
+}
+
+func onTheWeb(address *url.URL) bool {
+	return (address.Scheme == "http" || address.Scheme == "https") && address.Hostname() != ""
+}
+
+func (w *Web) browse(parent context.Context, address *url.URL, goals string) (string, error) {
+	if err := w.fetches.take(parent); err != nil {
+		return "", err
+	}
+	defer w.fetches.release()
+	timeout := w.host.Settings.Web.Timeout.Duration()
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
+	p, err := w.load(ctx, address)
+	switch {
+	case parent.Err() != nil:
+		return "", parent.Err()
+	case err != nil && ctx.Err() != nil:
+		return "", fmt.Errorf("cannot read %.300s within web.timeout (%v): the server did not answer, or is too slow", address.Redacted(), timeout)
+	case err != nil:
+		return "", fmt.Errorf("cannot read %.300s: %.800v", address.Redacted(), err)
+	}
+	return compose(p, goals, w.host.Settings.Limits.OutputBytes), nil
+}
+
+func (w *Web) load(ctx context.Context, address *url.URL) (page, error) {
+	// Some sites redirect in a circle until their cookie comes back.
+	client := *w.host.Web
+	client.Jar, _ = cookiejar.New(nil)
+	for refreshes := 0; ; refreshes++ {
+		doc, err := w.fetch(ctx, &client, address)
+		if err != nil {
+			return page{}, err
+		}
+		p, err := w.read(ctx, doc)
+		switch {
+		case doc.status >= http.StatusBadRequest:
+			return page{}, statusError(doc, p)
+		case err != nil:
+			return page{}, err
+		case doc.cut != "":
+			p.notes = append(p.notes, doc.cut)
+		case p.refresh != nil && refreshes < maxRefreshes:
+			address = p.refresh
+			continue
+		case p.unfinished:
+			return w.finish(ctx, doc.url, p)
+		}
+		return p, nil
+	}
+}
+
+// finish runs a page's scripts, and makes do with the page as it came if that fails.
+func (w *Web) finish(ctx context.Context, address *url.URL, plain page) (page, error) {
+	rendered, err := w.render(ctx, address)
+	if err == nil && (rendered.text != "" || plain.text == "") {
+		return rendered, nil
+	}
+	if err != nil && plain.text == "" {
+		return page{}, fmt.Errorf("the page has no text until its scripts run, and %w", err)
+	}
+	if err != nil {
+		plain.notes = append(plain.notes, fmt.Sprintf("The page's scripts may add more text, but %v.", err))
+	}
+	return plain, nil
+}
+
+func (w *Web) read(ctx context.Context, doc document) (page, error) {
+	switch doc.kind {
+	case kindPDF:
+		return readPDF(ctx, doc)
+	case kindOther:
+		return page{}, fmt.Errorf("it is a file of type %.100s, not a page; download it with curl in the shell", doc.contentType)
+	}
+	text, err := decode(doc)
+	if err != nil {
+		return page{}, err
+	}
+	if doc.kind == kindText {
+		return page{text: strings.TrimRight(strings.ReplaceAll(string(text), "\r\n", "\n"), "\n")}, nil
+	}
+	return w.readHTML(text, doc.url)
+}
+
+func decode(doc document) ([]byte, error) {
+	text := doc.body
+	encoding, name, certain := charset.DetermineEncoding(text, doc.contentType)
+	// windows-1252 is also its guess for UTF-8 whose first kilobyte is ASCII.
+	if certain || name != "windows-1252" || len(text)-len(bytes.ToValidUTF8(text, nil)) >= brokenBytes(doc) {
+		var err error
+		if text, err = encoding.NewDecoder().Bytes(text); err != nil {
+			return nil, fmt.Errorf("decoding %s: %w", name, err)
+		}
+	}
+	return bytes.TrimPrefix(bytes.ToValidUTF8(text, []byte("\uFFFD")), []byte("\ufeff")), nil
+}
+
+// brokenBytes is how many bad bytes show that a body is not UTF-8. A cut may
+// fall inside a character.
+func brokenBytes(doc document) int {
+	if doc.cut != "" {
+		return utf8.UTFMax
+	}
+	return 1
+}
+
+func statusError(doc document, p page) error {
+	message := fmt.Sprintf("the server answered %d %s", doc.status, http.StatusText(doc.status))
+	if words := oneLine(p.title+" "+clip(p.text, 2000), 500); words != "" {
+		message += ": " + words
+	}
+	return errors.New(message)
+}
+
+// clip cuts valid UTF-8 to at most limit bytes.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:max(limit, 0)], "")
+}
+
+func oneLine(text string, limit int) string {
+	return clip(strings.Join(strings.Fields(text), " "), limit)
+}

@@ -1,0 +1,84 @@
+package web
+
+import (
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"testing"
+)
+
+const app = `<title>Shop</title><div id="root"></div><script src="/app.js"></script>`
+
+func TestScriptsFillThePage(t *testing.T) {
+	f := newFixture(t)
+	temporary, err := os.MkdirTemp("", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("TMPDIR", temporary)
+	f.serve("/shop", "text/html", app)
+	f.serve("/price", "application/json", `{"price":"42 €"}`)
+	f.serve("/app.js", "text/javascript", `setTimeout(async () => {
+		const {price} = await (await fetch("/price")).json();
+		document.getElementById("root").innerHTML = "<p>Price: " + price + "</p><a href='/buy'>Buy</a>";
+	}, 1500)`)
+	contains(t, f.browse("/shop", ""), "Price: 42 €", "Buy (http://site.test/buy)")
+	if err := os.Remove(temporary); err != nil {
+		t.Errorf("the browser left files: %v", err)
+	}
+}
+
+func TestPageThatNeverFinishesLoading(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.serve("/", "text/html", `<div id="root"></div><script>root.textContent = "6 * 7 = " + 6*7; fetch("/poll")</script>`)
+	f.mux.HandleFunc("/poll", hang)
+	contains(t, f.browse("/", ""), "6 * 7 = 42")
+}
+
+func TestScriptThatNeverEnds(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.host.Settings.Web.Timeout = 3
+	f.serve("/", "text/html", `<p>What came with the page</p><script>for (;;);</script>`)
+	contains(t, f.browse("/", ""), "What came with the page", "web.timeout")
+}
+
+func TestBrowserErrorPageIsNotContent(t *testing.T) {
+	f := newFixture(t)
+	f.mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) {
+		w.Write([]byte(`<html><script>location = "https://private.test/"</script>`))
+	})
+	f.fails(site+"/", 500, "could not load")
+}
+
+func TestWithoutABrowser(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	f := newFixture(t)
+	f.serve("/app", "text/html", app)
+	f.serve("/short", "text/html", "<p>Hello"+app)
+	f.fails(site+"/app", 500, "no chromium")
+	contains(t, f.browse("/short", ""), "Hello", "no chromium")
+}
+
+func TestBrowserStartsOnlyWhenNeeded(t *testing.T) {
+	const script = `<script src="a.js"></script>`
+	article := func(bytes int) string { return "<p>" + strings.Repeat("word ", bytes/5) + "</p>" }
+	for source, want := range map[string]bool{
+		"<p>short": false,
+		`<p>short<script type="application/ld+json">{}</script>`: false,
+		article(1000) + script:                             false,
+		article(5000) + `<div id="ad"></div>` + script:     false,
+		"<noscript>" + article(1000) + "</noscript>" + app: true,
+		"<nav>" + article(5000) + "</nav>" + script:        true,
+		article(1000) + `<ul id="prices"></ul>` + script:   true,
+		article(5000) + `<p>Loading…</p>` + script:         true,
+		article(5000) + app:                                true,
+	} {
+		p, err := New(newFixture(t).host).readHTML([]byte(source), &url.URL{})
+		if err != nil || p.unfinished != want {
+			t.Errorf("…%s: unfinished is %v, %v", source[max(len(source)-80, 0):], p.unfinished, err)
+		}
+	}
+}
