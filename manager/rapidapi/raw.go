@@ -3,6 +3,7 @@ package rapidapi
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,6 +39,7 @@ func parseRaw(content []byte) (catalogue, error) {
 		return nil, err
 	}
 	apis := catalogue{}
+	var repeated []string
 	for i, tool := range tools {
 		if tool.Name == "" || tool.Category == "" || tool.APIs == nil {
 			return nil, fmt.Errorf("tool %d (%q) needs a tool_name, a category and an api_list", i+1, tool.Name)
@@ -47,8 +49,14 @@ func parseRaw(content []byte) (catalogue, error) {
 				return nil, fmt.Errorf("API %d of the tool %q has no name", j+1, tool.Name)
 			}
 			converted := raw.convert(tool)
+			if _, taken := apis[converted.Name]; taken {
+				repeated = append(repeated, converted.Name)
+			}
 			apis[converted.Name] = converted
 		}
+	}
+	if repeated != nil {
+		slog.Warn("some APIs of the rapidapi catalogue share a name, and the last of each is used", "count", len(repeated), "first", repeated[0])
 	}
 	return apis, nil
 }

@@ -12,10 +12,11 @@ import (
 
 // The weights of BM25F, tuned on testdata/tuning.tsv. A description weighs 1.
 const (
-	nameWeight      = 3
-	parameterWeight = 0.4
-	saturation      = 1.6
-	lengthPenalty   = 0.5
+	nameWeight = 3
+	// detailWeight is for parameters and the env.
+	detailWeight  = 0.4
+	saturation    = 1.6
+	lengthPenalty = 0.5
 	// exactShare is the part of a word's score that only the word itself earns.
 	// Any word of its groups earns the rest.
 	exactShare = 0.4
@@ -68,12 +69,13 @@ func fields(t *tool.Tool) iter.Seq2[string, float32] {
 		if !yield(t.Name, nameWeight) || !yield(t.Category+" "+t.Description, 1) {
 			return
 		}
-		if t.Env != nil && !t.Hidden && !yield(t.Env.Name, 1) {
+		// A catalogue's env is the same for thousands of tools, and says nothing.
+		if t.Env != nil && !t.Hidden && !yield(t.Env.Name+" "+t.Env.Description, detailWeight) {
 			return
 		}
 		properties := t.Parameters().Properties
 		for _, name := range slices.Sorted(maps.Keys(properties)) {
-			if !yield(name+" "+properties[name].Description, parameterWeight) {
+			if !yield(name+" "+properties[name].Description, detailWeight) {
 				return
 			}
 		}
