@@ -4,7 +4,7 @@
 export CGO_ENABLED := 0
 
 ARCH := $(shell go env GOARCH)
-TEST_TOOLS := python3 mongod chromium pdftotext npm docker-compose goreleaser
+TEST_TOOLS := busybox dash python3 mongod chromium pdftotext npm docker-compose goreleaser
 SOAK := 30m
 WITH_TOOLS := . scripts/env.sh &&
 

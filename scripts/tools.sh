@@ -15,6 +15,8 @@ mmdebstrap      mmdebstrap          -                        -
 chromium        chromium            -                        -
 pdftotext       poppler-utils       poppler                  -
 npm             npm                 nodejs                   -
+busybox         busybox-static      -                        -
+dash            dash                -                        -
 shellcheck      shellcheck          shellcheck               -
 mongod          -                   mongodb                  -
 ruff            -                   ruff=0.16                -

@@ -92,6 +92,16 @@ func (t *Terminal) StopEcho() error {
 	return t.control(func(fd int) error { return unix.IoctlSetTermios(fd, unix.TCSETS, mode) })
 }
 
+// ReadNow reads the output that is there, whatever Master's deadline, and
+// gives its size.
+func (t *Terminal) ReadNow(into []byte) (n int) {
+	_ = t.control(func(fd int) (err error) {
+		n, err = unix.Read(fd, into)
+		return err
+	})
+	return max(n, 0)
+}
+
 // DropInput discards what was typed and not yet read.
 func (t *Terminal) DropInput() {
 	_ = unix.IoctlSetInt(int(t.Slave.Fd()), unix.TCFLSH, unix.TCIFLUSH)

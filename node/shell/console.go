@@ -52,9 +52,9 @@ type console struct {
 	reported proc.Reading
 }
 
-func startConsole(ctx context.Context, workspace string, limit int) (*console, error) {
+func startConsole(ctx context.Context, newShell shellFunc, workspace string, limit int) (*console, error) {
 	// Line editing and history would act on the tabs and the ! in what is typed.
-	cmd, err := proc.Shell(workspace, "--norc", "--noediting", "+H", "+o", "history")
+	cmd, err := newShell(workspace, "--norc", "--noediting", "+H", "+o", "history")
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,7 @@ var shellEnv = &tool.Env{
 // interactive is ShellEnv. It starts its console on first use, and again after
 // that has ended.
 type interactive struct {
+	newShell    shellFunc
 	workspace   string
 	outputLimit int
 
@@ -106,7 +107,7 @@ func (i *interactive) running(ctx context.Context) (*console, error) {
 		return nil, errClosing
 	case c == nil:
 		var err error
-		i.console, err = startConsole(ctx, i.workspace, i.outputLimit)
+		i.console, err = startConsole(ctx, i.newShell, i.workspace, i.outputLimit)
 		return i.console, err
 	case isClosed(c.ended):
 		i.console = nil

@@ -20,8 +20,9 @@ const (
 	// maxQueued bounds the commands that wait for their turn in one shell.
 	maxQueued = 16
 	// reportLine sends a command's code back on stdin, which is a socket. No
-	// command can see that descriptor, so no output can pass for a code.
-	reportLine = `{ \command printf '%s\n' "$?" >&0; } 2>/dev/null` + "\n"
+	// command can see that descriptor, so no output can pass for a code. The
+	// blank line resets bash's parser, which an open quote in eval leaves confused.
+	reportLine = "\n" + `{ \command printf '%s\n' "$?" >&0; } 2>/dev/null` + "\n"
 )
 
 // keptShell is a shell that stays, and runs its jobs in turn.

@@ -20,6 +20,8 @@ func (s *Shells) runKept(ctx context.Context, args arguments) (result, error) {
 	defer k.out.watch(tool.Progress(ctx))()
 	var outcome result
 	switch {
+	case args.Command != "" && args.Kill && k.busy():
+		outcome.Warning = "The shell was busy, so the command did not run."
 	case args.Command != "":
 		outcome, err = s.runCommand(ctx, k, args)
 	case args.Kill:

@@ -24,8 +24,12 @@ var (
 	errClosing = errors.New("the sandbox is stopping")
 )
 
+// shellFunc is proc.Shell, which tests replace to stand for other images.
+type shellFunc func(dir string, bashOptions ...string) (*exec.Cmd, error)
+
 // Shells is the family of shell tools.
 type Shells struct {
+	newShell    shellFunc
 	workspace   string
 	timeout     time.Duration
 	outputLimit int
@@ -41,11 +45,12 @@ type Shells struct {
 func New(host tool.Host) *Shells {
 	settings := host.Settings
 	return &Shells{
+		newShell:    proc.Shell,
 		workspace:   settings.Filesystem.WorkDirectory,
 		timeout:     settings.Shell.Timeout.Duration(),
 		outputLimit: settings.Limits.OutputBytes,
 		kept:        keptShells{limit: settings.Limits.Shells, ids: counter{dir: host.StateDir}},
-		interactive: interactive{workspace: settings.Filesystem.WorkDirectory, outputLimit: settings.Limits.OutputBytes},
+		interactive: interactive{newShell: proc.Shell, workspace: settings.Filesystem.WorkDirectory, outputLimit: settings.Limits.OutputBytes},
 	}
 }
 
@@ -131,7 +136,7 @@ func (s *Shells) execute(ctx context.Context, args arguments) (any, error) {
 
 // command is a shell with no terminal.
 func (s *Shells) command() (*exec.Cmd, error) {
-	cmd, err := proc.Shell(s.workspace, "--norc")
+	cmd, err := s.newShell(s.workspace, "--norc")
 	if err != nil {
 		return nil, err
 	}

@@ -12,9 +12,12 @@ import (
 	"github.com/toolserver/toolserver/protocol"
 )
 
-// lingerLimit is how long a shell may outlast its user, and how long a
-// background job may keep the terminal open after the shell.
-const lingerLimit = time.Second
+const (
+	// lingerLimit is how long a shell may outlast its user.
+	lingerLimit = time.Second
+	// maxUnread is more than a terminal can hold when its shell ends.
+	maxUnread = 128 << 10
+)
 
 var errBadMessage = errors.New(`a text frame must be {"type":"resize","cols":N,"rows":N}; send keys in binary frames`)
 
@@ -38,11 +41,11 @@ func runShell(user *link, workspace string, cols, rows uint16) (int, error) {
 
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	workers.Go(func() { showOutput(user, tty, shell) })
+	workers.Go(func() { showOutput(user, tty) })
 	workers.Go(func() {
 		select {
 		case <-shell.Done():
-			_ = tty.Master.SetDeadline(time.Now().Add(lingerLimit))
+			_ = tty.Master.SetDeadline(time.Now()) // a background job may keep the terminal open
 		case <-user.gone:
 			hangUp(tty, shell)
 		}
@@ -65,27 +68,25 @@ func hangUp(tty *proc.Terminal, shell *proc.Process) {
 	}
 }
 
-func showOutput(user *link, tty *proc.Terminal, shell *proc.Process) {
+func showOutput(user *link, tty *proc.Terminal) {
 	chunk := make([]byte, 32<<10)
-	// What the shell left unread is owed even to a slow user, and is never this much.
-	for owed := 4 * len(chunk); owed > 0; {
-		n, err := tty.Master.Read(chunk)
-		if err != nil {
-			return
-		}
-		sending := time.Now()
-		if user.conn.WriteMessage(websocket.BinaryMessage, chunk[:n]) != nil {
+	show := func(n int) bool {
+		if n > 0 && user.conn.WriteMessage(websocket.BinaryMessage, chunk[:n]) != nil {
 			user.leave()
+			return false
+		}
+		return n > 0
+	}
+	for more := true; more; {
+		n, _ := tty.Master.Read(chunk)
+		more = show(n)
+	}
+	for owed := maxUnread; owed > 0; {
+		n := tty.ReadNow(chunk)
+		if !show(n) {
 			return
 		}
-		select {
-		case <-shell.Done():
-			owed -= n
-			if time.Since(sending) > lingerLimit/10 {
-				_ = tty.Master.SetReadDeadline(time.Now().Add(lingerLimit))
-			}
-		default:
-		}
+		owed -= n
 	}
 }
 
