@@ -1,0 +1,38 @@
+package main
+
+import (
+	"net/url"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/internal/mcprelay"
+)
+
+func init() { register(newMCPCommand) }
+
+func newMCPCommand(g *globals) *cobra.Command {
+	var name, id string
+	cmd := &cobra.Command{
+		Use:   "mcp",
+		Short: "Serve a session's tools to an MCP client on standard input and output",
+		Long: "Serve a session's tools to an MCP client that launches its servers, such as Claude Desktop.\n" +
+			"It relays to a running manager, and uses the default session unless a flag names another.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			path := "/mcp"
+			if name != "" {
+				path += "?session=" + url.QueryEscape(name)
+			} else if id != "" {
+				path = "/sessions/" + url.PathEscape(id) + path
+			}
+			manager := client.New(g.url, g.key)
+			defer manager.Close()
+			return mcprelay.Run(cmd.Context(), manager, path, cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().StringVar(&name, "session", "", "use the session of this name, made on first use")
+	cmd.Flags().StringVar(&id, "node-id", "", "use the existing session with this id")
+	cmd.MarkFlagsMutuallyExclusive("session", "node-id")
+	return cmd
+}
