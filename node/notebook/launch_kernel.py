@@ -118,6 +118,8 @@ def main() -> None:
     os.set_inheritable(LINK, False)
     # ipykernel picks the inline backend unless the image has chosen another.
     os.environ.pop("MPLBACKEND", None)
+    # The home folder may be the workspace, or missing.
+    os.environ.setdefault("IPYTHONDIR", os.path.dirname(connection_file))
 
     config = Config()
     config.HistoryManager.enabled = False
@@ -125,7 +127,6 @@ def main() -> None:
     app = App.instance(
         config=config,
         connection_file=connection_file,
-        ipython_dir=os.path.dirname(connection_file),
         outstream_class="__main__.Stream",
         capture_fd_output=False,
         log_level=logging.CRITICAL,

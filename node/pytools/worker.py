@@ -110,7 +110,7 @@ def schema_of(hint: Any) -> dict[str, Any]:
     hint = without_none(hint)[0]
     origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if origin is typing.Literal or isinstance(origin, enum.EnumMeta):
-        values = list(arguments) or [member.value for member in origin]
+        values = list(arguments) or [member.value for member in hint]
         kinds = {type(value) for value in values}
         return {**(schema_of(kinds.pop()) if len(kinds) == 1 else {}), "enum": values}
     if origin in (collections.abc.Sequence, collections.abc.Iterable):
