@@ -1,7 +1,10 @@
 // Package output turns what programs print into bounded text for a model.
 package output
 
-import "unicode/utf8"
+import (
+	"encoding/binary"
+	"unicode/utf8"
+)
 
 const (
 	escape      = 0x1b
@@ -60,13 +63,23 @@ func (c *Cleaner) appendClean(text, chunk []byte) []byte {
 	return text
 }
 
-func plainPrefix(chunk []byte) int {
-	for i, b := range chunk {
-		if b >= utf8.RuneSelf || (b < ' ' && b != '\n') {
-			return i
+// plainPrefix measures the ASCII text and newlines that start chunk. It takes
+// eight bytes at a time, since a command may print gigabytes.
+func plainPrefix(chunk []byte) (n int) {
+	const each = 0x0101010101010101
+	for ; n+8 <= len(chunk); n += 8 {
+		word := binary.LittleEndian.Uint64(chunk[n:])
+		// Each sum leaves its answer in the top bit of every ASCII byte.
+		printable := word + (0x80-' ')*each
+		notNewline := (word ^ '\n'*each) + 0x7f*each
+		if (word|notNewline&^printable)&(0x80*each) != 0 {
+			break
 		}
 	}
-	return len(chunk)
+	for n < len(chunk) && chunk[n] < utf8.RuneSelf && (chunk[n] >= ' ' || chunk[n] == '\n') {
+		n++
+	}
+	return n
 }
 
 func (c *Cleaner) appendByte(text []byte, b byte) []byte {

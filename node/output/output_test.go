@@ -38,6 +38,30 @@ func TestClean(t *testing.T) {
 	}
 }
 
+func TestPlainPrefixSeesEveryByteInEveryPlace(t *testing.T) {
+	for b := range 256 {
+		for place := range 17 {
+			text := []byte("some\nplain ~\ntext")
+			text[place] = byte(b)
+			want := place
+			if b == '\n' || (b >= ' ' && b < 0x80) {
+				want = len(text)
+			}
+			if got := plainPrefix(text); got != want {
+				t.Fatalf("%q gave %d, want %d", text, got, want)
+			}
+		}
+	}
+}
+
+func BenchmarkWrite(b *testing.B) {
+	buffer, chunk := NewBuffer(64<<10), bytes.Repeat([]byte("y\n"), 32<<10)
+	b.SetBytes(int64(len(chunk)))
+	for b.Loop() {
+		_, _ = buffer.Write(chunk)
+	}
+}
+
 func TestLiveOutputKeepsRedraws(t *testing.T) {
 	var c Cleaner
 	var got []string

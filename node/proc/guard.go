@@ -43,14 +43,30 @@ func guardProcessLimit(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	seen := ReadLimits().forkRefusals
 	_ = conn.Read(func(uintptr) bool { // runs at each change of the file
-		if ReadLimits().forkRefusals != seen {
-			killLargestTree()
-			seen = ReadLimits().forkRefusals
-		}
+		makeRoom()
 		return false
 	})
+}
+
+// answered is the reading after the last refusal that makeRoom acted on.
+var answered struct {
+	sync.Mutex
+	Reading
+}
+
+// makeRoom acts on new refusals, or waits for the call that is doing so. Only
+// PID 1 can know that the cgroup holds nothing but its own children.
+func makeRoom() Reading {
+	answered.Lock()
+	defer answered.Unlock()
+	now := ReadLimits()
+	if now.forkRefusals != answered.forkRefusals && os.Getpid() == 1 {
+		killLargestTree()
+		now = ReadLimits()
+	}
+	answered.Reading = now
+	return now
 }
 
 // killLargestTree spares a tree too small to be the cause, as when the guilty

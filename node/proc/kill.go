@@ -2,6 +2,7 @@ package proc
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -35,15 +36,29 @@ type tree struct {
 // kill stops every member before it kills any: a stopped process cannot fork
 // into the room that the others leave, and its children keep their parent.
 func (t tree) kill() {
-	deadline := time.Now().Add(killPatience)
-	members := map[int]bool{}
-	for t.stopMore(members) && time.Now().Before(deadline) {
+	members, groups := map[int]bool{}, map[int]bool{0: true, 1: true, unix.Getpgrp(): true}
+	for more := true; more; {
+		more = false
+		for _, pid := range otherPids() {
+			if members[pid] || !t.holds(pid, members) {
+				continue
+			}
+			members[pid] = true
+			// Stopping the group at once takes the CPU from a fork bomb.
+			if group, err := unix.Getpgid(pid); err == nil && !groups[group] {
+				groups[group] = true
+				_ = unix.Kill(-group, unix.SIGSTOP)
+			}
+			// One that has just ended may have left a child.
+			more = !errors.Is(unix.Kill(pid, unix.SIGSTOP), unix.EPERM) || more
+		}
 	}
 	for pid := range members {
 		if unix.Kill(pid, unix.SIGKILL) != nil {
 			delete(members, pid)
 		}
 	}
+	deadline := time.Now().Add(killPatience)
 	for pid := range members {
 		for isRunning(pid) && time.Now().Before(deadline) {
 			time.Sleep(time.Millisecond) // only a parent is told of an exit
@@ -52,23 +67,6 @@ func (t tree) kill() {
 	if os.Getpid() == 1 {
 		reap()
 	}
-}
-
-// stopMore stops the members that are not yet in members, adds them, and
-// reports whether there were any.
-func (t tree) stopMore(members map[int]bool) bool {
-	before := len(members)
-	for _, pid := range otherPids() {
-		if !members[pid] && t.holds(pid, members) {
-			members[pid] = true
-			// Stopping the group at once takes the CPU from a fork bomb.
-			if group, err := unix.Getpgid(pid); err == nil && group > 1 && group != unix.Getpgrp() {
-				_ = unix.Kill(-group, unix.SIGSTOP)
-			}
-			_ = unix.Kill(pid, unix.SIGSTOP)
-		}
-	}
-	return len(members) > before
 }
 
 func (t tree) holds(pid int, members map[int]bool) bool {

@@ -36,7 +36,7 @@ var children = struct {
 // Start calls cmd.Wait itself, which closes what cmd.StdoutPipe made: give cmd
 // a Writer or an os.Pipe instead.
 func Start(cmd *exec.Cmd) (*Process, error) {
-	p := &Process{cmd: cmd, mark: newMark(), started: ReadLimits(), done: make(chan struct{})}
+	p := &Process{cmd: cmd, mark: newMark(), started: makeRoom(), done: make(chan struct{})}
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}

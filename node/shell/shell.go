@@ -38,7 +38,7 @@ type Shells struct {
 	interactive interactive
 
 	mu       sync.Mutex
-	reported proc.Reading // the limits as of the last result
+	reported *proc.Reading // the limits as of the last result, or of the first call
 }
 
 // New makes the family. It starts nothing.
@@ -114,7 +114,10 @@ func (s *Shells) execute(ctx context.Context, args arguments) (any, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, errTimeout)
 	defer cancel()
 	s.mu.Lock()
-	before := s.reported
+	if s.reported == nil {
+		s.reported = new(proc.ReadLimits())
+	}
+	before := *s.reported
 	s.mu.Unlock()
 
 	run := s.runKept
@@ -128,7 +131,7 @@ func (s *Shells) execute(ctx context.Context, args arguments) (any, error) {
 
 	// Counting from the last result also reports what happened in the background.
 	s.mu.Lock()
-	s.reported = proc.ReadLimits()
+	*s.reported = proc.ReadLimits()
 	cause := s.reported.Since(before)
 	s.mu.Unlock()
 	return outcome.reply(cause)
