@@ -2,6 +2,7 @@ package nodebinary
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -21,18 +22,16 @@ const module = "github.com/toolserver/toolserver"
 // compile builds the node into the user's cache folder. A published version is built once.
 // A checkout may have changed, so Go is asked each time, and does nothing if it has not.
 func compile(ctx context.Context, name, arch string) ([]byte, error) {
-	source, published := publishedVersion()
-	if !published {
-		var err error
-		if source, err = checkout(); err != nil {
-			return nil, err
-		}
+	source := sourceDir()
+	version, published := publishedVersion()
+	if source == "" && !published {
+		return nil, errors.New("the source that this program was built from is gone: run `make build` in a checkout, and keep the files of bin/ together")
 	}
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Join(cache, "toolserver", "nodes", fmt.Sprintf("%.8x", sha256.Sum256([]byte(source))))
+	dir := filepath.Join(cache, "toolserver", "nodes", fmt.Sprintf("%.8x", sha256.Sum256([]byte(cmp.Or(version, source)))))
 	lock, err := lockDir(dir)
 	if err != nil {
 		return nil, err
@@ -44,17 +43,14 @@ func compile(ctx context.Context, name, arch string) ([]byte, error) {
 	if err == nil && published {
 		return node, nil
 	} else if err != nil {
-		slog.Info("Compiling the node. This happens once, and takes a minute or so.", "arch", arch)
+		slog.Info("compiling the node, which happens once and takes a minute or so", "arch", arch)
 	}
-	env := []string{"CGO_ENABLED=0", "GOOS=linux", "GOARCH=" + arch}
-	if published {
-		// The module's go.work names e2e/, which a published copy lacks.
-		env = append(env, "GOWORK=off")
-		if source, err = download(ctx, dir, source); err != nil {
+	if source == "" {
+		if source, err = download(ctx, dir, version); err != nil {
 			return nil, err
 		}
 	}
-	if _, err := runGo(ctx, source, env, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/toolserver-node"); err != nil {
+	if _, err := runGo(ctx, source, arch, "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path, "./cmd/toolserver-node"); err != nil {
 		return nil, err
 	}
 	return load(path, arch)
@@ -69,9 +65,9 @@ func publishedVersion() (string, bool) {
 	return module + "@" + info.Main.Version, true
 }
 
-// download returns the folder of a version's source, which the module cache usually has already.
+// download fetches a version's source into the module cache, and returns its folder.
 func download(ctx context.Context, workDir, version string) (string, error) {
-	out, err := runGo(ctx, workDir, []string{"GOWORK=off"}, "mod", "download", "-json", version)
+	out, err := runGo(ctx, workDir, runtime.GOARCH, "mod", "download", "-json", version)
 	if err != nil {
 		return "", err
 	}
@@ -80,14 +76,14 @@ func download(ctx context.Context, workDir, version string) (string, error) {
 	return found.Dir, err
 }
 
-// checkout returns the folder that this program was compiled in.
-func checkout() (string, error) {
+// sourceDir returns the checkout or module folder that this program was compiled in, or "" if it is gone.
+func sourceDir() string {
 	_, file, _, _ := runtime.Caller(0)
 	root := filepath.Join(file, "..", "..", "..")
 	if _, err := os.Stat(filepath.Join(root, "cmd", "toolserver-node")); err != nil || !filepath.IsAbs(root) {
-		return "", errors.New("the source that this program was built from is gone: run `make build` in a checkout, and keep the files of bin/ together")
+		return ""
 	}
-	return root, nil
+	return root
 }
 
 // lockDir makes a folder, and keeps other processes out of it until the file is closed.
@@ -106,10 +102,11 @@ func lockDir(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-func runGo(ctx context.Context, dir string, env []string, args ...string) ([]byte, error) {
+func runGo(ctx context.Context, dir, arch string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir = dir
-	cmd.Env = append(cmd.Environ(), env...)
+	// go.work names e2e/, which a published copy of the module lacks.
+	cmd.Env = append(cmd.Environ(), "GOWORK=off", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()

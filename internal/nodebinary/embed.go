@@ -4,7 +4,7 @@ package nodebinary
 
 import "embed"
 
-// A release fills the folder before it builds; see .goreleaser.yaml.
+// A release fills the folder before it builds; see .goreleaser.yml.
 //
 //go:embed embedded
 var embedded embed.FS

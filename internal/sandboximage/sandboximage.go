@@ -60,7 +60,7 @@ func EnsureTag(ctx context.Context, cli *client.Client, tag string, progress io.
 }
 
 // Current reports whether the engine has the image, and this version has no newer recipe for
-// it. An image that Build did not make, such as Compose's, is taken as it is.
+// it. An image that the user made, or whose base they chose, is taken as it is.
 func Current(ctx context.Context, cli *client.Client, tag string) (bool, error) {
 	found, err := cli.ImageInspect(ctx, tag)
 	if errdefs.IsNotFound(err) {
@@ -89,8 +89,9 @@ func buildImage(ctx context.Context, cli *client.Client, options Options, progre
 	if err != nil {
 		return err
 	}
-	base := options.Base
+	base, label := options.Base, ""
 	if base == "" {
+		label = digest(recipe)
 		if base, err = findBase(ctx, cli, options, progress); err != nil {
 			return err
 		}
@@ -101,7 +102,7 @@ func buildImage(ctx context.Context, cli *client.Client, options Options, progre
 	}
 	reply, err := cli.ImageBuild(ctx, bytes.NewReader(recipe), build.ImageBuildOptions{
 		Tags:        []string{options.Tag()},
-		Labels:      map[string]string{recipeLabel: digest(recipe)},
+		Labels:      map[string]string{recipeLabel: label},
 		BuildArgs:   args,
 		NoCache:     options.Fresh,
 		Remove:      true,

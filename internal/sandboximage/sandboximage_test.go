@@ -1,0 +1,72 @@
+package sandboximage
+
+import (
+	"io"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/client"
+
+	"github.com/toolserver/toolserver/internal/engine"
+)
+
+// withImage returns a client of a real engine that has the default image.
+func withImage(t *testing.T) *client.Client {
+	t.Helper()
+	cli, err := engine.Connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { cli.Close() })
+	if err := Ensure(t.Context(), cli, t.Output()); err != nil {
+		t.Fatal(err)
+	}
+	return cli
+}
+
+func TestTheImageHasItsTools(t *testing.T) {
+	const script = `set -ex
+for program in bash chromium curl git jq node npm pdftotext pip ps python; do command -v $program; done
+python -c 'import ipykernel, jupyter_client, matplotlib, nbformat, numpy, pandas, zoneinfo; zoneinfo.ZoneInfo("Asia/Tokyo")'
+test -z "$(apt-config dump Acquire | grep -i 'proxy "\|Check-')"
+
+mkdir -p /wheel/hello-1.dist-info && cd /wheel
+echo 'print("installed")' >hello.py
+printf 'Metadata-Version: 2.1\nName: hello\nVersion: 1\n' >hello-1.dist-info/METADATA
+printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\n' >hello-1.dist-info/WHEEL
+touch hello-1.dist-info/RECORD
+python -m zipfile -c /hello-1-py3-none-any.whl hello.py hello-1.dist-info
+cd / && pip install --no-index hello-1-py3-none-any.whl && python3 -m hello`
+	cli := withImage(t)
+	out, err := exec.CommandContext(t.Context(), "docker", "--host", cli.DaemonHost(),
+		"run", "--rm", "--network", "none", Default, "bash", "-c", script).CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "\ninstalled\n") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+func TestOnlyAMissingOrStaleImageOfOursIsBuilt(t *testing.T) {
+	cli := withImage(t)
+	const other = "toolserver-test-absent:1"
+	var progress strings.Builder
+	for tag, want := range map[string]bool{Default: true, other: false} {
+		if err := EnsureTag(t.Context(), cli, tag, &progress); err != nil || progress.Len() > 0 {
+			t.Errorf("%s: error %v and output %q, want neither", tag, err, &progress)
+		}
+		if got, err := Current(t.Context(), cli, tag); err != nil || got != want {
+			t.Errorf("Current(%s) = %v, %v, want %v", tag, got, err, want)
+		}
+	}
+}
+
+func TestAFailedBuildSaysWhyAndKeepsTheImage(t *testing.T) {
+	cli := withImage(t)
+	err := Build(t.Context(), cli, Options{Base: "Not A Name"}, io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "invalid reference format") {
+		t.Errorf("error %v, want the engine's reason", err)
+	}
+	if current, err := Current(t.Context(), cli, Default); !current {
+		t.Errorf("the image is gone (error %v)", err)
+	}
+}
