@@ -58,7 +58,7 @@ func startConsole(ctx context.Context, newShell shellFunc, workspace string, lim
 	if err != nil {
 		return nil, err
 	}
-	cmd.Env = append(cmd.Environ(), "TERM=dumb", "PAGER=cat", "PS1=$ ", "PS2=", "ENV=")
+	cmd.Env = append(cmd.Environ(), "TERM=dumb", "PAGER=cat", "PYTHON_BASIC_REPL=1", "PS1=$ ", "PS2=", "ENV=")
 	c := &console{
 		limit: limit, unseen: output.NewBuffer(limit), reported: proc.ReadLimits(),
 		ended: make(chan struct{}), arrived: make(chan struct{}),

@@ -87,8 +87,8 @@ func (t *Terminals) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer t.handlers.Done()
-	defer context.AfterFunc(t.closing, func() { _ = conn.Close() })()
 	user := newLink(conn)
+	defer context.AfterFunc(t.closing, user.leave)()
 	code, err := runShell(user, t.workspace, cols, rows)
 	t.mu.Lock()
 	t.open--
