@@ -80,7 +80,7 @@ func (w *Web) browse(parent context.Context, address *url.URL, goals string) (st
 	switch {
 	case parent.Err() != nil:
 		return "", parent.Err()
-	case err != nil && ctx.Err() != nil:
+	case errors.Is(err, context.DeadlineExceeded):
 		return "", fmt.Errorf("cannot read %.300s within web.timeout (%v): the server did not answer, or is too slow", address.Redacted(), timeout)
 	case err != nil:
 		return "", fmt.Errorf("cannot read %.300s: %.800v", address.Redacted(), err)

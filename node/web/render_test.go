@@ -32,7 +32,11 @@ func TestScriptsFillThePage(t *testing.T) {
 func TestPageThatNeverFinishesLoading(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
-	f.serve("/", "text/html", `<div id="root"></div><script>root.textContent = "6 * 7 = " + 6*7; fetch("/poll")</script>`)
+	f.serve("/", "text/html", `<div id="root"></div><script>
+		alert("Welcome");
+		new EventSource("/poll");
+		setTimeout(() => root.attachShadow({mode: "open"}).innerHTML = "<p>6 * 7 = " + 6*7, 3000);
+	</script>`)
 	f.mux.HandleFunc("/poll", hang)
 	contains(t, f.browse("/", ""), "6 * 7 = 42")
 }
@@ -51,6 +55,15 @@ func TestBrowserErrorPageIsNotContent(t *testing.T) {
 		w.Write([]byte(`<html><script>location = "https://private.test/"</script>`))
 	})
 	f.fails(site+"/", 500, "could not load")
+}
+
+func TestBrowserThatCannotStart(t *testing.T) {
+	programs := t.TempDir()
+	os.WriteFile(programs+"/chromium", []byte("#!/bin/sh\necho libnss3.so is missing >&2; exit 127"), 0o755)
+	t.Setenv("PATH", programs)
+	f := newFixture(t)
+	f.serve("/", "text/html", app)
+	f.fails(site, 500, "chromium failed", "libnss3.so is missing")
 }
 
 func TestWithoutABrowser(t *testing.T) {
