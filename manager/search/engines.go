@@ -56,9 +56,10 @@ var bing = engine{
 	},
 	parse: func(body []byte) ([]protocol.SearchHit, error) {
 		var reply struct {
+			Type     string `json:"_type"`
 			WebPages struct{ Value []protocol.SearchHit }
 		}
-		if json.Unmarshal(body, &reply) != nil {
+		if json.Unmarshal(body, &reply) != nil || reply.WebPages.Value == nil && reply.Type != "SearchResponse" {
 			return nil, errNoResults
 		}
 		return reply.WebPages.Value, nil
@@ -78,11 +79,12 @@ var brave = engine{
 	},
 	parse: func(body []byte) (hits []protocol.SearchHit, _ error) {
 		var reply struct {
-			Web struct {
+			Type string
+			Web  struct {
 				Results []struct{ Title, URL, Description string }
 			}
 		}
-		if json.Unmarshal(body, &reply) != nil {
+		if json.Unmarshal(body, &reply) != nil || reply.Web.Results == nil && reply.Type != "search" {
 			return nil, errNoResults
 		}
 		for _, result := range reply.Web.Results {
@@ -108,7 +110,7 @@ var searXNG = engine{
 			// Unresponsive holds pairs of an engine and its fault, such as CAPTCHA.
 			Unresponsive [][]string `json:"unresponsive_engines"`
 		}
-		if json.Unmarshal(body, &reply) != nil {
+		if json.Unmarshal(body, &reply) != nil || reply.Results == nil {
 			return nil, errNoResults
 		}
 		for _, result := range reply.Results {
