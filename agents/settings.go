@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/toolserver/toolserver/internal/config"
 	"github.com/toolserver/toolserver/internal/serve"
@@ -57,3 +59,10 @@ func serviceURL(setting, value, fallback string) (*url.URL, error) {
 	}
 	return parsed, nil
 }
+
+func (s Settings) keyRequired() bool {
+	return slices.ContainsFunc(s.APIKeys, func(entry string) bool { return strings.TrimSpace(entry) != "" })
+}
+
+// maxRequestBytes leaves room for a message in which JSON escapes every byte.
+func (s Settings) maxRequestBytes() int64 { return 6*int64(s.MaxMessageBytes) + 4096 }

@@ -1,0 +1,108 @@
+package agents
+
+import (
+	"bytes"
+	"cmp"
+	"html"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/yuin/goldmark"
+	"github.com/yuin/goldmark/ast"
+	"github.com/yuin/goldmark/extension"
+	"github.com/yuin/goldmark/parser"
+	"github.com/yuin/goldmark/renderer"
+	goldmarkhtml "github.com/yuin/goldmark/renderer/html"
+	"github.com/yuin/goldmark/util"
+)
+
+// maxMarkdownBytes is above what a model writes in one reply. Longer text is shown plain.
+const maxMarkdownBytes = 256 << 10
+
+// markdownRenderer has no parser for HTML, so that stays text.
+var markdownRenderer = goldmark.New(
+	goldmark.WithParser(parser.NewParser(
+		parser.WithBlockParsers(slices.DeleteFunc(parser.DefaultBlockParsers(), func(p util.PrioritizedValue) bool {
+			return p.Value == parser.NewHTMLBlockParser()
+		})...),
+		parser.WithInlineParsers(slices.DeleteFunc(parser.DefaultInlineParsers(), func(p util.PrioritizedValue) bool {
+			return p.Value == parser.NewRawHTMLParser()
+		})...),
+		parser.WithParagraphTransformers(parser.DefaultParagraphTransformers()...),
+	)),
+	goldmark.WithExtensions(extension.Linkify, extension.Strikethrough, extension.TaskList,
+		// A strict Content-Security-Policy would drop a style attribute.
+		extension.NewTable(extension.WithTableCellAlignMethod(extension.TableCellAlignAttribute))),
+	goldmark.WithRendererOptions(goldmarkhtml.WithHardWraps(), renderer.WithNodeRenderers(util.Prioritized(safeLinks{}, 1))),
+)
+
+func renderMarkdown(text string) string {
+	var out bytes.Buffer
+	if len(text) > maxMarkdownBytes || markdownRenderer.Convert([]byte(text), &out) != nil {
+		return "<pre>" + html.EscapeString(text) + "</pre>"
+	}
+	return out.String()
+}
+
+func (s *service) markdown(r *http.Request) (any, error) {
+	var body struct{ Text string }
+	if err := s.readMessage(r, &body); err != nil {
+		return nil, err
+	}
+	return fields{"html": renderMarkdown(body.Text)}, nil
+}
+
+// safeLinks renders links and images so that nothing loads or runs by itself.
+type safeLinks struct{}
+
+func (safeLinks) RegisterFuncs(registry renderer.NodeRendererFuncRegisterer) {
+	for _, kind := range []ast.NodeKind{ast.KindLink, ast.KindImage, ast.KindAutoLink} {
+		registry.Register(kind, renderLink)
+	}
+}
+
+func renderLink(w util.BufWriter, source []byte, node ast.Node, entering bool) (ast.WalkStatus, error) {
+	var destination, label string
+	switch link := node.(type) {
+	case *ast.Link:
+		destination = string(util.URLEscape(link.Destination, true))
+	case *ast.Image:
+		destination = string(util.URLEscape(link.Destination, true))
+	case *ast.AutoLink:
+		destination, label = string(util.URLEscape(link.URL(source), false)), string(link.Label(source))
+		if link.AutoLinkType == ast.AutoLinkEmail {
+			destination = "mailto:" + destination
+		}
+	}
+	opening, closing := linkTags(destination)
+	// A badge is an image in a link, and links don't nest.
+	if node.Kind() == ast.KindImage && node.Parent().Kind() == ast.KindLink {
+		opening, closing = "", ""
+	}
+	text := closing
+	if entering {
+		text = opening
+		if !node.HasChildren() {
+			text += html.EscapeString(cmp.Or(label, destination))
+		}
+	}
+	_, err := w.WriteString(text)
+	return ast.WalkContinue, err
+}
+
+// linkTags gives no tags for a destination that is not safe.
+func linkTags(destination string) (opening, closing string) {
+	parsed, err := url.Parse(destination)
+	switch {
+	case err != nil:
+		return "", ""
+	case (parsed.Scheme == "http" || parsed.Scheme == "https") && parsed.Host != "", parsed.Scheme == "mailto":
+		return `<a href="` + html.EscapeString(destination) + `" target="_blank" rel="noopener noreferrer nofollow">`, "</a>"
+	case (parsed.Scheme == "" || parsed.Scheme == "sandbox") && parsed.Host == "" && parsed.Path != "":
+		return `<span data-file="` + html.EscapeString(strings.TrimPrefix(parsed.Path, "./")) + `">`, "</span>"
+	default:
+		return "", ""
+	}
+}
