@@ -30,6 +30,9 @@ class Stream(OutStream):
     """Sends text in bounded pieces, and makes a flood wait for its reader."""
 
     unsent = 0
+    # A plain attribute. ipykernel's property gives a thread's output to the cell that
+    # started the thread, and that cell has had its reply.
+    parent_header: Any = None
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):

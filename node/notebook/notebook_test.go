@@ -131,7 +131,7 @@ func TestReplies(t *testing.T) {
 func TestOutputs(t *testing.T) {
 	t.Parallel()
 	f := open(t, tooltest.Host(t))
-	f.run("import os, subprocess, sys\nfrom IPython.display import *")
+	f.run("import os, subprocess, sys\nfrom IPython.display import *\nimport concurrent.futures as cf; pool = cf.ThreadPoolExecutor(1); pool.submit(int)")
 	for code, want := range map[string]string{
 		`print("out", flush=True); print("err", file=sys.stderr)`: "out\n|err\n",
 		`print("abc", end="")`: "abc",
@@ -141,6 +141,7 @@ func TestOutputs(t *testing.T) {
 		`_ = os.write(2, b"a\xffb")`:                                            "a\uFFFDb",
 		`print("a\ud800b", end="")`:                                             "a\uFFFDb",
 		`print("a\udcffb", end="")`:                                             "a\uFFFDb",
+		`pool.submit(print, "from an older thread").result()`:                   "from an older thread\n",
 		`sys.stdin.read()`:                                                      "''",
 		`!cat; echo done`:                                                       "done\n",
 		`_ = os.system("setsid sleep 600 & echo ok")`:                           "ok\n",
@@ -164,7 +165,7 @@ func TestOutputs(t *testing.T) {
 
 	reply := f.run("print('before')\n1/0")
 	expectText(t, reply, 500, "ZeroDivisionError: division by zero", "other output:\nbefore\n")
-	if got := textIn(reply); !strings.HasPrefix(got, "cell_index: 22\n---") || strings.Contains(got, "\x1b") {
+	if got := textIn(reply); !strings.HasPrefix(got, "cell_index: 23\n---") || strings.Contains(got, "\x1b") {
 		t.Errorf("the error is %q", got)
 	}
 	for code, want := range map[string]string{
