@@ -1,12 +1,9 @@
 package files
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"io"
 	"mime"
-	"mime/multipart"
 	"net/http"
 	"os"
 	"strings"
@@ -14,61 +11,61 @@ import (
 	"github.com/toolserver/toolserver/internal/httpjson"
 )
 
-// formBytes is what a form may hold beside its file.
+// formBytes is what a request's length may hold beside its file.
 const formBytes = 1 << 20
 
 func (ws *Workspace) upload(r *http.Request) (any, error) {
 	destination := r.URL.Query().Get("path")
 	mediaType, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	var err error
-	switch isForm := mediaType == "multipart/form-data"; {
+	switch {
 	case r.ContentLength-formBytes > ws.limits.UploadBytes:
-		err = ws.tooLarge()
-	case isForm:
-		err = ws.saveForm(r.Context(), destination, multipart.NewReader(bufio.NewReaderSize(r.Body, blockBytes), parameters["boundary"]))
+		err = tooLarge(ws.limits.UploadBytes)
+	case mediaType == "multipart/form-data":
+		err = ws.saveForm(destination, r.Body, parameters["boundary"])
 	case destination != "":
-		err = refusal(destination, ws.save(r.Context(), destination, r.Body))
+		err = ws.save(destination, func(file io.Writer) error {
+			_, err := copyBlocks(r.Context(), file, r.Body, blockBytes)
+			return err
+		})
 	default:
 		err = httpjson.Invalid("file", "missing", "send a multipart form with this field, or the file itself with ?path=NAME")
 	}
 	return map[string]string{"message": "Upload Success!"}, err
 }
 
-func (ws *Workspace) tooLarge() error {
-	return httpjson.Errorf(http.StatusRequestEntityTooLarge, "the upload is past limits.upload_bytes, which is %d", ws.limits.UploadBytes)
-}
-
 // saveForm saves each part of the field "file".
-func (ws *Workspace) saveForm(ctx context.Context, destination string, form *multipart.Reader) error {
+func (ws *Workspace) saveForm(destination string, body io.Reader, boundary string) error {
 	intoFolder := ws.isFolder(destination)
-	for saved := false; ; {
-		part, err := form.NextRawPart()
-		switch {
-		case err == io.EOF && saved: //nolint:errorlint // A wrapped EOF means that the form broke off.
-			return nil
-		case err == io.EOF: //nolint:errorlint // As above.
-			return httpjson.Invalid("file", "missing", "the form has no field of this name")
-		case err != nil:
-			return httpjson.Errorf(http.StatusBadRequest, "reading the form: %v", err)
-		case part.FormName() != "file":
+	parts, err := newForm(body, boundary)
+	saved := false
+	for err == nil {
+		var part map[string]string
+		if part, err = parts.next(); part["name"] != "file" {
 			continue
-		case saved && !intoFolder:
-			return httpjson.Errorf(http.StatusBadRequest, "path names one file, so only the form's first was saved; end it with / to name a folder")
 		}
 		name := destination
-		if intoFolder {
-			// Some Windows clients send the whole path.
-			base := part.FileName()[strings.LastIndexByte(part.FileName(), '\\')+1:]
-			if base == "" {
-				return httpjson.Invalid("file", "missing", "the field has no file name; give it one, or add ?path=NAME")
-			}
-			name = strings.TrimSuffix(destination, "/") + "/" + base
+		// Some clients send the file's whole path, Windows's too.
+		switch base := part["filename"][strings.LastIndexAny(part["filename"], `/\`)+1:]; {
+		case intoFolder && base == "":
+			return httpjson.Invalid("file", "missing", "the field has no file name; give it one, or add ?path=NAME")
+		case intoFolder:
+			name = destination + "/" + base
+		case saved:
+			return httpjson.Errorf(http.StatusBadRequest, "path names one file, so only the form's first was saved; end it with / to name a folder")
 		}
-		if err := ws.save(ctx, name, part); err != nil {
-			return refusal(name, err)
+		if err := ws.save(name, parts.copyPart); err != nil {
+			return err
 		}
 		saved = true
 	}
+	switch {
+	case !errors.Is(err, io.EOF):
+		return httpjson.Errorf(http.StatusBadRequest, "reading the form: %v", err)
+	case !saved:
+		return httpjson.Invalid("file", "missing", "the form has no field of this name")
+	}
+	return nil
 }
 
 func (ws *Workspace) isFolder(name string) bool {
@@ -83,7 +80,9 @@ func (ws *Workspace) isFolder(name string) bool {
 	return err == nil && info.IsDir()
 }
 
-func (ws *Workspace) save(ctx context.Context, name string, content io.Reader) error {
+// save makes a file of what fill writes, unless that fails.
+func (ws *Workspace) save(name string, fill func(io.Writer) error) (err error) {
+	defer func() { err = refusal(name, err) }()
 	path, err := ws.resolveTarget(name)
 	if err != nil {
 		return err
@@ -93,15 +92,24 @@ func (ws *Workspace) save(ctx context.Context, name string, content io.Reader) e
 		return err
 	}
 	defer draft.discard()
-	_, err = copyBlocks(ctx, draft, http.MaxBytesReader(nil, io.NopCloser(content), ws.limits.UploadBytes), blockBytes)
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return ws.tooLarge()
-	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("the upload broke off, so nothing was saved")
-	}
-	if err != nil {
+	if err := fill(&limitedWriter{to: draft, limit: ws.limits.UploadBytes}); err != nil {
 		return err
 	}
 	return draft.commit()
+}
+
+type limitedWriter struct {
+	to             io.Writer
+	limit, written int64
+}
+
+func (w *limitedWriter) Write(block []byte) (int, error) {
+	if w.written += int64(len(block)); w.written > w.limit {
+		return 0, tooLarge(w.limit)
+	}
+	return w.to.Write(block)
+}
+
+func tooLarge(limit int64) error {
+	return httpjson.Errorf(http.StatusRequestEntityTooLarge, "the upload is past limits.upload_bytes, which is %d", limit)
 }

@@ -1,0 +1,249 @@
+package files
+
+import (
+	"archive/zip"
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"mime/multipart"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/iotest"
+
+	"github.com/google/go-cmp/cmp"
+	"pgregory.net/rapid"
+)
+
+func (f *fixture) post(target, contentType string, body io.Reader) *httptest.ResponseRecorder {
+	mux := http.NewServeMux()
+	f.Routes(mux)
+	request := httptest.NewRequestWithContext(f.t.Context(), http.MethodPost, target, body)
+	request.Header.Set("Content-Type", contentType)
+	response := httptest.NewRecorder()
+	mux.ServeHTTP(response, request)
+	return response
+}
+
+func answers(t *testing.T, response *httptest.ResponseRecorder, status int, piece string) {
+	t.Helper()
+	if response.Code != status || !strings.Contains(response.Body.String(), piece) {
+		t.Errorf("got %d %.300s, want %d with %q", response.Code, response.Body, status, piece)
+	}
+}
+
+const (
+	testBoundary = "b0undary"
+	formType     = "multipart/form-data; boundary=" + testBoundary
+)
+
+type formPart struct{ Field, Name, Content string }
+
+func formOf(parts ...formPart) *bytes.Buffer {
+	var body bytes.Buffer
+	w := multipart.NewWriter(&body)
+	_ = w.SetBoundary(testBoundary)
+	for _, part := range parts {
+		content, _ := w.CreateFormFile(part.Field, part.Name)
+		_, _ = io.WriteString(content, part.Content)
+	}
+	_ = w.Close()
+	return &body
+}
+
+func TestUpload(t *testing.T) {
+	for _, c := range []struct{ query, name, want string }{
+		{"", "a.csv", "a.csv"},
+		{"", "数据 (1).csv", "数据 (1).csv"},
+		{"", "../../a.csv", "a.csv"},
+		{"", `C:\Users\me\a.csv`, "a.csv"},
+		{"?path=new/b.csv", "a.csv", "new/b.csv"},
+		{"?path=/new/", "a.csv", "new/a.csv"},
+		{"?path=old", "a.csv", "old/a.csv"},
+	} {
+		f := newFixture(t)
+		f.put("old/a.csv", "replaced")
+		// XAgent adds the second part.
+		response := f.post("/upload_file"+c.query, formType, formOf(formPart{"file", c.name, "x,y\r\n"}, formPart{"filename", "filename", c.name}))
+		answers(t, response, http.StatusOK, `{"message":"Upload Success!"}`)
+		f.holds(c.want, "x,y\r\n")
+		if _, err := os.Stat(f.path("filename")); err == nil {
+			t.Error("the second part was saved")
+		}
+	}
+	f := newFixture(t)
+	answers(t, f.post("/upload_file", formType, formOf(formPart{"file", "a", "1"}, formPart{"file", "b", ""})), http.StatusOK, "Success")
+	answers(t, f.post("/upload_file?path=c", "text/csv", strings.NewReader("3")), http.StatusOK, "Success")
+	f.holds("a", "1")
+	f.holds("b", "")
+	f.holds("c", "3")
+	answers(t, f.post("/upload_file?path=d", formType, formOf(formPart{"file", "a", "1"}, formPart{"file", "b", ""})), http.StatusBadRequest, "only the form's first")
+}
+
+func TestAFailedUploadLeavesNothing(t *testing.T) {
+	const limit = 2 * blockBytes
+	form := func(size int) *bytes.Buffer { return formOf(formPart{"file", "f", strings.Repeat("x", size)}) }
+	brokenOff := func(r io.Reader) io.Reader {
+		return io.MultiReader(io.LimitReader(r, limit-100), iotest.ErrReader(io.ErrUnexpectedEOF))
+	}
+	base64Form := strings.Replace(form(4).String(), "Content-Type", "Content-Transfer-Encoding: base64\r\nContent-Type", 1)
+	f := newFixture(t)
+	f.limits.UploadBytes = limit
+	f.put("f", "old")
+	for _, c := range []struct {
+		query, contentType string
+		body               io.Reader
+		status             int
+		cause              string
+	}{
+		{"", formType, brokenOff(form(limit)), 400, "broke off"},
+		{"", formType, io.LimitReader(form(limit), limit), 400, "broke off"},
+		{"?path=f", "", brokenOff(form(limit)), 400, "unexpected EOF"},
+		{"", formType, form(limit + 1), 413, "limits.upload_bytes"},
+		{"", formType, form(limit + formBytes), 413, "limits.upload_bytes"},
+		{"?path=f", "", strings.NewReader(strings.Repeat("x", limit+1)), 413, "limits.upload_bytes"},
+		{"?path=../f", formType, form(1), 400, "out of the workspace"},
+		{"?path=f/g", formType, form(1), 400, "not a directory"},
+		{"", formType, formOf(formPart{"file", "..", "x"}), 400, "file's name"},
+		{"", formType, formOf(formPart{"file", "", "x"}), 422, "no file name"},
+		{"", formType, formOf(formPart{"upload", "f", "x"}), 422, "no field"},
+		{"", "application/json", strings.NewReader("{}"), 422, "multipart"},
+		{"", "multipart/form-data", form(1), 400, "boundary"},
+		{"", formType, strings.NewReader(base64Form), 400, "base64"},
+	} {
+		answers(t, f.post("/upload_file"+c.query, c.contentType, c.body), c.status, c.cause)
+		f.holds("f", "old")
+		f.gives("print_filesys_struture", nil, "- /\n    - f\n")
+	}
+	answers(t, f.post("/upload_file", formType, form(limit)), http.StatusOK, "Success")
+}
+
+func readForm(body io.Reader) (parts []formPart, err error) {
+	reader, err := newForm(body, testBoundary)
+	for err == nil {
+		var header map[string]string
+		var content strings.Builder
+		if header, err = reader.next(); err == nil {
+			err = reader.copyPart(&content)
+			parts = append(parts, formPart{header["name"], header["filename"], content.String()})
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return parts, err
+}
+
+func TestFormFindsDelimitersWhereverABlockEnds(t *testing.T) {
+	tails := []string{"", "\r", "\r\n", "\r\n--", "\r\n--b0undar", "\r\n--b0undaryX", "\r\n--b0undary-X", "X--b0undary--", "yyyy"}
+	rapid.Check(t, func(t *rapid.T) {
+		parts := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) formPart {
+			size := rapid.OneOf(rapid.IntRange(0, 20), rapid.IntRange(blockBytes-260, blockBytes-90)).Draw(t, "size")
+			return formPart{"file", "f", strings.Repeat("x", size) + rapid.SampledFrom(tails).Draw(t, "tail")}
+		}), 1, 3).Draw(t, "parts")
+		if got, err := readForm(iotest.HalfReader(formOf(parts...))); err != nil || !cmp.Equal(got, parts) {
+			t.Fatalf("got %d parts that differ, %v", len(got), err)
+		}
+	})
+}
+
+func FuzzFormAgreesWithTheStandardLibrary(f *testing.F) {
+	f.Add("\r\n--b0undar", "", 500)
+	f.Add("", "\r\n\r\n", 130)
+	f.Fuzz(func(t *testing.T, first, second string, cut int) {
+		body := formOf(formPart{"file", "a", first}, formPart{"file", "b", second}).Bytes()
+		_, _ = readForm(bytes.NewReader(append([]byte("--b0undary"+first), second...)))
+		if strings.Contains(first+"\r\n"+second, testBoundary) {
+			return
+		}
+		if cut >= 0 && cut < len(body)-len("\r\n") {
+			if _, err := readForm(bytes.NewReader(body[:cut])); err == nil {
+				t.Fatalf("a form cut at %d passed for whole", cut)
+			}
+		}
+		got, err := readForm(bytes.NewReader(body))
+		must(t, err)
+		standard := multipart.NewReader(bytes.NewReader(body), testBoundary)
+		for i := range 2 {
+			part, err := standard.NextRawPart()
+			must(t, err)
+			if want, _ := io.ReadAll(part); got[i].Content != string(want) {
+				t.Fatalf("part %d is %q, want %q", i, got[i].Content, want)
+			}
+		}
+	})
+}
+
+func TestDownload(t *testing.T) {
+	f := newFixture(t)
+	f.withLinks()
+	content := strings.Repeat("<script>\x00\xff", blockBytes/4)
+	f.put("d/é\r\n.html", content)
+	must(t, syscall.Mkfifo(f.path("pipe"), 0o644))
+	download := func(body string) *httptest.ResponseRecorder {
+		return f.post("/download_file", "application/json", strings.NewReader(body))
+	}
+	for _, folder := range []string{"d", "/d", f.path("d")} {
+		response := download(`{"file_path":"` + folder + `/é\r\n.html","file_type":"text/html"}`)
+		if response.Code != http.StatusOK || response.Body.String() != content {
+			t.Errorf("in %s: got %d and %d bytes", folder, response.Code, response.Body.Len())
+		}
+		if diff := cmp.Diff(http.Header{
+			"Content-Type": {"application/octet-stream"}, "Content-Length": {"655360"}, "X-Content-Type-Options": {"nosniff"},
+			"Content-Disposition": {"attachment; filename*=utf-8''%C3%A9%0D%0A.html"},
+		}, response.Header()); diff != "" {
+			t.Error(diff)
+		}
+	}
+	answers(t, download(`{"file_path":"gone"}`), 404, "no such file")
+	answers(t, download(`{"file_path":"out/a"}`), 400, "out of the workspace")
+	answers(t, download(`{"file_path":"d"}`), 400, "a folder")
+	answers(t, download(`{"file_path":"pipe"}`), 400, "named pipe")
+	answers(t, download(``), 422, "file_path")
+	answers(t, download(`{"file_path":3}`), 422, "expected string")
+	answers(t, download(`{`), 422, "not valid JSON")
+}
+
+func TestDownloadWorkspace(t *testing.T) {
+	f := newFixture(t)
+	long := numberedLines(100_000)
+	f.put(".git/HEAD", "ref")
+	f.put("日志.log", long)
+	f.put("run.sh", "")
+	must(t, os.Chmod(f.path("run.sh"), 0o755))
+	must(t, os.Mkdir(f.path("empty"), 0o755))
+	must(t, os.Symlink("/etc", f.path("link")))
+	must(t, syscall.Mkfifo(f.path("pipe"), 0o644))
+	body := f.post("/download_workspace", "", nil).Body.Bytes()
+	zipped, err := zip.NewReader(bytes.NewReader(body), int64(len(body)))
+	must(t, err)
+	got, modes := map[string]string{}, map[string]fs.FileMode{}
+	for _, file := range zipped.File {
+		r, err := file.Open()
+		must(t, err)
+		content, err := io.ReadAll(r)
+		must(t, err)
+		got[file.Name], modes[file.Name] = string(content), file.Mode()
+	}
+	if diff := cmp.Diff(map[string]string{".git/": "", ".git/HEAD": "ref", "日志.log": long, "run.sh": "", "empty/": "", "link": "/etc"}, got); diff != "" {
+		t.Error(diff)
+	}
+	if modes["run.sh"] != 0o755 || modes["link"].Type() != fs.ModeSymlink || len(body) > len(long)/2 {
+		t.Errorf("got %d bytes with the modes %v", len(body), modes)
+	}
+}
+
+func TestWorkspaceStructure(t *testing.T) {
+	f := newFixture(t)
+	f.put(".git/HEAD", "ref")
+	must(t, os.Mkdir(f.path("empty"), 0o755))
+	answers(t, f.post("/get_workspace_structure", "", nil), http.StatusOK, `{"name":"`+filepath.Base(f.dir)+`","type":"directory","children":[`+
+		`{"name":".git","type":"directory","children":[{"name":"HEAD","type":"file","size":3}]},{"name":"empty","type":"directory","children":[]}]}`)
+	f.put(strings.Repeat("d/", maxDepth+1)+"f", "")
+	answers(t, f.post("/get_workspace_structure", "", nil), http.StatusOK, `"truncated":true`)
+}
