@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/toolserver/toolserver/internal/splice"
 	"github.com/toolserver/toolserver/protocol"
 )
 
@@ -175,7 +176,7 @@ func TestTunnelOfAVanishedSandboxEnds(t *testing.T) {
 		remote, _ := net.Pipe()
 		time.AfterFunc(time.Hour, func() { gone.Close() })
 		start := time.Now()
-		splice(t.Context(), near, writeOnlyClose{remote}, &exchange{})
+		splice.Join(near, &farEnd{Conn: writeOnlyClose{remote}, exchange: &exchange{}})
 		if got := time.Since(start); got != time.Hour+halfOpenTimeout {
 			t.Errorf("it ended after %v", got)
 		}

@@ -16,6 +16,8 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/net/proxy"
+
+	"github.com/toolserver/toolserver/internal/splice"
 )
 
 var defaultPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
@@ -96,12 +98,12 @@ func requestTunnel(conn net.Conn, user *url.Userinfo, address string) (net.Conn,
 		return nil, err
 	}
 	reader := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
-	reply, err := http.ReadResponse(reader, request) //nolint:bodyclose // The body is the tunnel.
+	reply, err := http.ReadResponse(reader, request)
 	if err != nil {
 		return nil, errors.New("it gave no HTTP answer")
 	}
 	if reply.StatusCode/100 != 2 {
 		return nil, fmt.Errorf("it answered %d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
 	}
-	return withBuffered(conn, reader), nil
+	return splice.Hijacked{Conn: conn, Reader: reader}, nil
 }

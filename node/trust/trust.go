@@ -108,8 +108,8 @@ func chromiumPolicy(extraCAs []byte) []byte {
 
 // write leaves the file open to all: apt downloads as a user of its own.
 func write(path string, content []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil { //nolint:gosec // See above.
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(path, content, 0o644) //nolint:gosec // See above.
+	return os.WriteFile(path, content, 0o644)
 }
