@@ -22,19 +22,18 @@ type page struct {
 
 // page numbers up to maxLines lines from start, in about size bytes.
 func (t *text) page(ctx context.Context, start position, maxLines, size int) (*page, error) {
-	// Numbering adds more than trimming takes, so a line that the window cuts never fits.
 	window, err := readAt(t.SectionReader, start.offset, int64(size))
 	if err != nil {
 		return nil, err
 	}
 	p := &page{start: start, next: start}
 	for len(window) > 0 && p.next.line-start.line < maxLines {
-		line := window
+		line, whole := window, p.next.offset+int64(len(window)) == t.Size()
 		if i := bytes.IndexByte(window, t.separator()); i >= 0 {
-			line = window[:i+1]
+			line, whole = window[:i+1], true
 		}
 		numbered := fmt.Appendf(p.lines, "%5d: %s\n", p.next.line, valid(t.trim(line)))
-		if len(numbered) > size {
+		if !whole || len(numbered) > size {
 			if p.next == start {
 				err = t.addLongLine(ctx, p, int64(size))
 			}

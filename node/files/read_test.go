@@ -121,6 +121,20 @@ func TestReadALongLine(t *testing.T) {
 	}
 }
 
+func TestAPageOfAnotherEncodingEndsOnAWholeLine(t *testing.T) {
+	f := newFixture(t)
+	f.put("cp1251", strings.Repeat(strings.Repeat("\xe0", 10_000)+"end\n", 10))
+	if page := f.text("read_from_file", args{"filepath": "cp1251"}); strings.Count(page, "end\n") != 6 || !strings.Contains(page, "line_number 7.") {
+		t.Errorf("got %q", page)
+	}
+}
+
+func TestAProgressBarIsOneLine(t *testing.T) {
+	f := newFixture(t)
+	f.put("log", strings.Repeat("\r50%", sampleBytes)+"\nsaved\ndone\n")
+	f.gives("read_from_file", args{"filepath": "log", "line_number": -1}, "    3: done\n")
+}
+
 func TestPagesJoinToTheWholeFile(t *testing.T) {
 	f := newFixture(t)
 	f.limits.OutputBytes = 1024

@@ -238,6 +238,21 @@ func TestDownloadWorkspace(t *testing.T) {
 	}
 }
 
+func TestTheZipNamesWhatItCouldNotRead(t *testing.T) {
+	f := newFixture(t)
+	root, err := os.OpenRoot(f.dir)
+	must(t, err)
+	defer root.Close()
+	// Not even root can open a path of this length.
+	must(t, root.MkdirAll(strings.Repeat(strings.Repeat("d", 200)+"/", 25), 0o755))
+	body := f.post("/download_workspace", "", nil).Body.Bytes()
+	zipped, err := zip.NewReader(bytes.NewReader(body), int64(len(body)))
+	must(t, err)
+	list, err := fs.ReadFile(zipped, unreadList)
+	must(t, err)
+	contains(t, string(list), "file name too long")
+}
+
 func TestWorkspaceStructure(t *testing.T) {
 	f := newFixture(t)
 	f.put(".git/HEAD", "ref")

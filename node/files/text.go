@@ -35,7 +35,7 @@ type text struct {
 	*io.SectionReader
 	// mark is the byte order mark of UTF-8, or empty.
 	mark string
-	// ending is how the first line ends, or empty when it does not.
+	// ending is how the lines end, or empty when none is seen to.
 	ending string
 	// transcoded is set when the bytes are a UTF-8 copy of a UTF-16 file.
 	transcoded bool
@@ -83,13 +83,18 @@ func newText(content io.ReaderAt, size int64) (*text, error) {
 		t.mark = byteOrderMark
 	}
 	t.SectionReader = io.NewSectionReader(content, int64(len(t.mark)), size-int64(len(t.mark)))
-	// A CR that ends the sample may be half of a CRLF.
 	if i := bytes.IndexByte(sample, '\n'); i >= 0 {
 		t.ending = endingOf(sample[:i+1])
-	} else if bytes.IndexByte(sample[:min(len(sample), sampleBytes-1)], '\r') >= 0 {
+		return t, nil
+	}
+	// A log can start with a long progress bar, whose CRs end no lines.
+	tail, err := readAt(t.SectionReader, max(0, t.Size()-sampleBytes), sampleBytes)
+	if i := bytes.LastIndexByte(tail, '\n'); i >= 0 {
+		t.ending = endingOf(tail[:i+1])
+	} else if bytes.ContainsRune(sample, '\r') && bytes.ContainsRune(tail, '\r') {
 		t.ending = "\r"
 	}
-	return t, nil
+	return t, err
 }
 
 // endingOf returns the CRLF or LF that line ends in, if it does.
