@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 )
@@ -60,7 +61,7 @@ var (
 
 // parseName gives the one spelling by which a name is matched and resolved.
 func parseName(text string) (string, bool) {
-	if len(text) > 4*maxNameBytes {
+	if len(text) > utf8.UTFMax*maxNameBytes || !utf8.ValidString(text) {
 		return "", false
 	}
 	name, err := nameProfile.ToASCII(text)

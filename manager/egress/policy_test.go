@@ -143,6 +143,7 @@ func FuzzRules(f *testing.F) {
 	f.Add("*.Example.com:443", "a.example.com.:443")
 	f.Add("::ffff:10.0.0.0/104", "[::ffff:10.0.0.1]:80")
 	f.Add("bücher.test", "XN--bcher-kva.test:1")
+	f.Add("*", "0\x88:1")
 	f.Fuzz(func(t *testing.T, rule, address string) {
 		given, err := parseTarget(address)
 		if err != nil {

@@ -29,6 +29,8 @@ type browseArgs struct {
 type page struct {
 	title, text string
 	links       []link
+	// elsewhere is the lines of menus, footers and the like, which text leaves out.
+	elsewhere []string
 	// notes are sentences on what the text lacks.
 	notes []string
 	// refresh is where the page sends its reader at once, if anywhere.
@@ -44,7 +46,12 @@ func (w *Web) browseWebsite(ctx context.Context, args browseArgs) (any, error) {
 	if err != nil {
 		return nil, invalidArgument("url", "%v", err)
 	}
-	return w.browse(ctx, address, args.Goals)
+	local := servedHere(ctx, address)
+	text, err := w.browse(ctx, address, local, args.Goals)
+	if err != nil && !local && isLocalhost(address) {
+		return nil, fmt.Errorf("nothing in this sandbox listens on %s, and outside it: %w", address.Host, err)
+	}
+	return text, err
 }
 
 func parseAddress(text string) (*url.URL, error) {
@@ -60,6 +67,9 @@ func parseAddress(text string) (*url.URL, error) {
 	if err != nil || !onTheWeb(address) {
 		return nil, fmt.Errorf("%.200q is not an http or https URL", text)
 	}
+	if whole != text && isLocalhost(address) {
+		address.Scheme = "http"
+	}
 	address.RawQuery = strings.ReplaceAll(address.RawQuery, " ", "%20")
 	return address, nil
 }
@@ -68,7 +78,8 @@ func onTheWeb(address *url.URL) bool {
 	return (address.Scheme == "http" || address.Scheme == "https") && address.Hostname() != ""
 }
 
-func (w *Web) browse(parent context.Context, address *url.URL, goals string) (string, error) {
+// browse reads a page. local means that it is on a server in this sandbox.
+func (w *Web) browse(parent context.Context, address *url.URL, local bool, goals string) (string, error) {
 	if err := w.fetches.take(parent); err != nil {
 		return "", err
 	}
@@ -76,7 +87,7 @@ func (w *Web) browse(parent context.Context, address *url.URL, goals string) (st
 	timeout := w.host.Settings.Web.Timeout.Duration()
 	ctx, cancel := context.WithTimeout(parent, timeout)
 	defer cancel()
-	p, err := w.load(ctx, address)
+	p, err := w.load(ctx, address, local)
 	switch {
 	case parent.Err() != nil:
 		return "", parent.Err()
@@ -88,10 +99,13 @@ func (w *Web) browse(parent context.Context, address *url.URL, goals string) (st
 	return compose(p, goals, w.host.Settings.Limits.OutputBytes), nil
 }
 
-func (w *Web) load(ctx context.Context, address *url.URL) (page, error) {
+func (w *Web) load(ctx context.Context, address *url.URL, local bool) (page, error) {
 	// Some sites redirect in a circle until their cookie comes back.
 	client := *w.host.Web
 	client.Jar, _ = cookiejar.New(nil)
+	if local {
+		client.Transport = w.localTransport()
+	}
 	for refreshes := 0; ; refreshes++ {
 		doc, err := w.fetch(ctx, &client, address)
 		if err != nil {
@@ -109,15 +123,15 @@ func (w *Web) load(ctx context.Context, address *url.URL) (page, error) {
 			address = p.refresh
 			continue
 		case p.unfinished:
-			return w.finish(ctx, doc.url, p)
+			return w.finish(ctx, doc.url, local && isLocalhost(doc.url), p)
 		}
 		return p, nil
 	}
 }
 
 // finish runs a page's scripts, and makes do with the page as it came if that fails.
-func (w *Web) finish(ctx context.Context, address *url.URL, plain page) (page, error) {
-	rendered, err := w.render(ctx, address)
+func (w *Web) finish(ctx context.Context, address *url.URL, local bool, plain page) (page, error) {
+	rendered, err := w.render(ctx, address, local)
 	if err == nil && (rendered.text != "" || plain.text == "") {
 		return rendered, nil
 	}

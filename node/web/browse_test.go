@@ -44,6 +44,7 @@ Home (http://site.test/)`
 	if diff := cmp.Diff(want, f.browse("/docs/tides", "tides")); diff != "" {
 		t.Error(diff)
 	}
+	contains(t, f.browse("/docs/tides", "legal notice"), "[Elsewhere on the page:]\nLegal\n\nLinks:")
 }
 
 func TestCharsets(t *testing.T) {
@@ -171,6 +172,7 @@ func TestFailuresSayWhy(t *testing.T) {
 func TestAddressesAsModelsWriteThem(t *testing.T) {
 	for given, want := range map[string]string{
 		" site.test/a ": "https://site.test/a", "site.test:8443": "https://site.test:8443", "//site.test": "https://site.test",
+		"localhost:3000":             "http://localhost:3000",
 		"HTTP://site.test/a b?q=c d": "http://site.test/a%20b?q=c%20d", "site.test/go?to=http://b.test": "https://site.test/go?to=http://b.test",
 	} {
 		if got, err := parseAddress(given); err != nil || got.String() != want {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 
@@ -13,7 +11,7 @@ import (
 )
 
 // withBrowser starts Chromium for one use, and leaves no process or file of it.
-func (w *Web) withBrowser(ctx context.Context, use func(*devtools) error) error {
+func (w *Web) withBrowser(ctx context.Context, local bool, use func(*devtools) error) error {
 	program := findBrowser()
 	if program == "" {
 		return errors.New("this sandbox has no chromium to run them")
@@ -27,7 +25,7 @@ func (w *Web) withBrowser(ctx context.Context, use func(*devtools) error) error 
 		return err
 	}
 	defer os.RemoveAll(home)
-	cmd := exec.CommandContext(ctx, program, w.browserFlags(home)...)
+	cmd := exec.CommandContext(ctx, program, w.browserFlags(home, local)...)
 	cmd.Env = append(os.Environ(), "HOME="+home, "TMPDIR="+home)
 	return drive(ctx, cmd, use)
 }
@@ -77,7 +75,7 @@ func findBrowser() string {
 	return ""
 }
 
-func (w *Web) browserFlags(home string) []string {
+func (w *Web) browserFlags(home string, local bool) []string {
 	flags := []string{
 		"--headless", "--remote-debugging-pipe", "--no-startup-window", "--user-data-dir=" + home,
 		"--user-agent=" + w.host.Settings.Web.UserAgent,
@@ -89,15 +87,9 @@ func (w *Web) browserFlags(home string) []string {
 	if proxy := w.proxy(); proxy != nil {
 		flags = append(flags, "--proxy-server="+proxy.String())
 	}
-	return flags
-}
-
-// proxy is what the node's own client uses for the outside.
-func (w *Web) proxy() *url.URL {
-	transport, ok := w.host.Web.Transport.(*http.Transport)
-	if !ok || transport.Proxy == nil {
-		return nil
+	if !local {
+		// Keeps a page on the web from the sandbox's own servers.
+		flags = append(flags, "--proxy-bypass-list=<-loopback>")
 	}
-	proxy, _ := transport.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: "example.com"}})
-	return proxy
+	return flags
 }

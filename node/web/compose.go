@@ -26,8 +26,23 @@ func compose(p page, goals string, limit int) string {
 	}
 	top = clip(top, limit/3)
 	wanted := newGoals(goals)
-	links := listLinks(p.links, wanted, limit/5)
-	return top + fit(cmp.Or(p.text, "[The page has no text.]"), wanted, limit-len(top)-len(links)) + links
+	bottom := matchingLines(p.elsewhere, wanted, min(limit/10, passageBytes)) + listLinks(p.links, wanted, limit/5)
+	return top + fit(cmp.Or(p.text, "[The page has no text.]"), wanted, limit-len(top)-len(bottom)) + bottom
+}
+
+// matchingLines keeps what the goals ask for of a page's margins, such as an
+// address in its footer.
+func matchingLines(lines []string, wanted goals, room int) string {
+	passages := make([]passage, len(lines))
+	for i, line := range lines {
+		passages[i].text = "\n" + clip(line, room/2)
+	}
+	const heading = "\n\n[Elsewhere on the page:]"
+	text := ""
+	for _, i := range slices.Sorted(slices.Values(pick(passages, wanted.rank(passages), room-len(heading)))) {
+		text = cmp.Or(text, heading) + passages[i].text
+	}
+	return text
 }
 
 // fit gives all of a text that fits, and else the passages that match the

@@ -48,6 +48,7 @@ func TestComposeKeepsToItsLimit(t *testing.T) {
 		for range rapid.IntRange(0, 20).Draw(t, "links") {
 			p.links = append(p.links, link{"tide", site + "/" + words.Draw(t, "path")})
 		}
+		p.elsewhere = strings.Split(text.Draw(t, "elsewhere"), "\n")
 		limit := rapid.IntRange(1024, 70000).Draw(t, "limit")
 		got := compose(p, words.Draw(t, "goals"), limit)
 		if len(got) > limit || !utf8.ValidString(got) || !strings.Contains(got, "\n\nLinks:\n") {

@@ -37,6 +37,8 @@ func (w *Web) readHTML(source []byte, address *url.URL) (page, error) {
 	p := page{title: o.title, text: content.String()}
 	if len(p.text) < thinText {
 		p.text = whole.String()
+	} else {
+		p.elsewhere = linesNotIn(p.text, whole.String())
 	}
 	p.links = collectLinks(o.base, slices.Concat(content.anchors, whole.anchors))
 	if p.text == "" {
@@ -51,6 +53,20 @@ func (w *Web) readHTML(source []byte, address *url.URL) (page, error) {
 		p.notes, p.unfinished = []string{"The page is cut short: its HTML takes too much memory."}, false
 	}
 	return p, nil
+}
+
+func linesNotIn(part, whole string) (lines []string) {
+	const maxLines = 1000
+	known := map[string]bool{"": true}
+	for line := range strings.SplitSeq(part, "\n") {
+		known[line] = true
+	}
+	for line := range strings.SplitSeq(whole, "\n") {
+		if !known[line] && len(lines) < maxLines {
+			known[line], lines = true, append(lines, line)
+		}
+	}
+	return lines
 }
 
 // heapGuard ends its source early once the heap passes ceiling.

@@ -24,9 +24,9 @@ var snapshotScript string
 type snapshot struct{ URL, HTML string }
 
 // render reads a page in headless Chromium. Its errors can follow "but".
-func (w *Web) render(ctx context.Context, address *url.URL) (page, error) {
+func (w *Web) render(ctx context.Context, address *url.URL, local bool) (page, error) {
 	var shot snapshot
-	err := w.withBrowser(ctx, func(browser *devtools) (err error) {
+	err := w.withBrowser(ctx, local, func(browser *devtools) (err error) {
 		shot, err = visit(ctx, browser, address)
 		return err
 	})

@@ -2,9 +2,11 @@ package web
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 )
 
@@ -55,6 +57,26 @@ func TestBrowserErrorPageIsNotContent(t *testing.T) {
 		w.Write([]byte(`<html><script>location = "https://private.test/"</script>`))
 	})
 	f.fails(site+"/", 500, "could not load")
+}
+
+func TestOnlyTheCallerReachesTheSandboxsOwnServers(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	var visits atomic.Int32
+	own := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		visits.Add(1)
+		w.Write([]byte(`<html><script>document.write("my " + "app")</script>`))
+	}))
+	f.mux.Handle("/redirect", http.RedirectHandler(own.URL, http.StatusFound))
+	f.serve("/script", "text/html", `<script>location = "`+own.URL+`"</script>`)
+	f.fails(site+"/redirect", 500, "egress.allow_private")
+	contains(t, f.browse("/script", ""), "egress.allow_private")
+	if visits.Load() > 0 {
+		t.Error("a page on the web reached it")
+	}
+	contains(t, string(f.call("browse_website", map[string]any{"url": own.URL, "goals_to_browse": ""}).Body), "my app")
+	own.Close()
+	f.fails(own.URL, 500, "nothing in this sandbox listens")
 }
 
 func TestBrowserThatCannotStart(t *testing.T) {

@@ -60,7 +60,7 @@ func (w *Web) searchAndBrowse(ctx context.Context, args searchArgs) (any, error)
 			results[i].SearchHit = hit
 			address, err := parseAddress(hit.URL)
 			if err == nil {
-				results[i].Page, err = w.browse(ctx, address, args.Goals+" "+request.Query)
+				results[i].Page, err = w.browse(ctx, address, false, args.Goals+" "+request.Query)
 			}
 			if err != nil {
 				results[i].Page = "Error: " + err.Error()
