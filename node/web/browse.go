@@ -94,7 +94,7 @@ func (w *Web) browse(parent context.Context, address *url.URL, local bool, goals
 	case errors.Is(err, context.DeadlineExceeded):
 		return "", fmt.Errorf("cannot read %.300s within web.timeout (%v): the server did not answer, or is too slow", address.Redacted(), timeout)
 	case err != nil:
-		return "", fmt.Errorf("cannot read %.300s: %.800v", address.Redacted(), err)
+		return "", fmt.Errorf("cannot read %.300s: %.800s", address.Redacted(), err.Error())
 	}
 	return compose(p, goals, w.host.Settings.Limits.OutputBytes), nil
 }
