@@ -7,10 +7,12 @@ sockets are bound, and the kernel exits when the node's end of it closes.
 from __future__ import annotations
 
 import codecs
+import io
 import json
 import logging
 import os
 import select
+import signal
 import sys
 import threading
 from typing import Any
@@ -19,6 +21,7 @@ import zmq
 from ipykernel import zmqshell
 from ipykernel.iostream import OutStream
 from ipykernel.kernelapp import IPKernelApp
+from tornado.ioloop import IOLoop
 from traitlets.config import Config
 
 LINK = 3
@@ -27,27 +30,85 @@ MAX_MESSAGE = 32 << 20
 
 
 class Stream(OutStream):
-    """Sends text in bounded pieces, and makes a flood wait for its reader."""
+    """A cell's stdout or stderr, with what C code and children write to its descriptor.
 
-    unsent = 0
+    ipykernel's own capture can lag behind the cell's end, and stops at a bad byte.
+    """
+
     # A plain attribute. ipykernel's property gives a thread's output to the cell that
     # started the thread, and that cell has had its reply.
     parent_header: Any = None
+    unsent = 0
+    # The process and thread that run cells, once the descriptor is captured.
+    owner = (0, 0)
 
-    def write(self, text: str) -> int:
-        if not isinstance(text, str):
-            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+    def capture(self) -> None:
+        self.pipe, writer = os.pipe()
+        os.dup2(writer, self.fileno())
+        os.close(writer)
+        os.set_blocking(self.pipe, False)
+        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.draining = threading.RLock()
+        self.owner = (os.getpid(), threading.get_ident())
+
+    def drain(self) -> bool:
+        """Empties the pipe, and returns whether it is still open."""
+        with self.draining:
+            try:
+                data = os.read(self.pipe, CHUNK)
+            except BlockingIOError:
+                return True
+            self.send(self.decoder.decode(data))
+            return bool(data)
+
+    def catch_up(self) -> None:
+        """Puts what a child has written ahead of what the cell writes next."""
+        if self.owner == (os.getpid(), threading.get_ident()):
+            self.drain()
+
+    def send(self, text: str) -> None:
+        """Sends text in bounded pieces, and makes a flood wait for its reader."""
         for start in range(0, len(text), CHUNK):
             piece = text[start : start + CHUNK]
             super().write(piece)
             self.unsent += len(piece)
             if self.unsent >= CHUNK:
                 self.unsent = 0
-                self.flush()
+                super().flush()
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        self.catch_up()
+        self.send(text)
         return len(text)
+
+    def flush(self) -> None:
+        self.catch_up()
+        super().flush()
 
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
+
+    @property
+    def buffer(self) -> io.FileIO:
+        return io.FileIO(self.fileno(), "w", closefd=False)
+
+    def reconfigure(self, **_: Any) -> None:
+        """Scripts call this to get UTF-8, which they have."""
+
+    def close(self) -> None:
+        """Later cells need the stream."""
+
+    def end_cell(self) -> None:
+        """Undoes a redirection to a closed file, on which the kernel would never report idle."""
+        current = getattr(sys, self.name)
+        if current is not self:
+            try:
+                current.flush()
+            except (AttributeError, OSError, ValueError):
+                setattr(sys, self.name, self)
+            self.flush()
 
 
 class App(IPKernelApp):
@@ -59,40 +120,14 @@ class App(IPKernelApp):
         self.iopub_thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
 
 
-class Capture:
-    """Copies what C code and child processes write to a descriptor into the cell.
-
-    ipykernel's own capture can lag behind the cell's end, and stops at a bad byte.
-    """
-
-    def __init__(self, descriptor: int, stream: Any) -> None:
-        self.pipe, writer = os.pipe()
-        os.dup2(writer, descriptor)
-        os.close(writer)
-        os.set_blocking(self.pipe, False)
-        self.stream = stream
-        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.lock = threading.Lock()
-
-    def drain(self) -> bool:
-        """Empties the pipe, and returns whether it is still open."""
-        with self.lock:
-            try:
-                data = os.read(self.pipe, CHUNK)
-            except BlockingIOError:
-                return True
-            self.stream.write(self.decoder.decode(data))
-            return bool(data)
-
-
-def watch(captures: dict[int, Capture]) -> None:
-    pipes = list(captures)
+def watch(streams: list[Stream]) -> None:
+    pipes = {stream.pipe: stream for stream in streams}
     while True:
         for ready in select.select([LINK, *pipes], [], [])[0]:
             if ready == LINK:
                 os._exit(0)
-            if not captures[ready].drain():
-                pipes.remove(ready)
+            if not pipes[ready].drain():
+                del pipes[ready]
 
 
 def bound_messages(session: Any) -> None:
@@ -141,14 +176,14 @@ def main() -> None:
     system = zmqshell.system
     zmqshell.system = lambda command: system("exec </dev/null; " + command)
 
-    captures = [Capture(1, sys.stdout), Capture(2, sys.stderr)]
+    # With any handler, every signal wakes the loop. Else an await sleeps through SIGINT.
+    IOLoop.current().asyncio_loop.add_signal_handler(signal.SIGWINCH, lambda: None)
 
-    def drain() -> None:
-        for capture in captures:
-            capture.drain()
-
-    app.shell.events.register("post_execute", drain)
-    threading.Thread(target=watch, args=({c.pipe: c for c in captures},), daemon=True).start()
+    streams = [stream for stream in (sys.stdout, sys.stderr) if isinstance(stream, Stream)]
+    for stream in streams:
+        stream.capture()
+        app.shell.events.register("post_execute", stream.end_cell)
+    threading.Thread(target=watch, args=(streams,), daemon=True).start()
     os.write(LINK, b"\n")
     app.start()
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -135,23 +136,27 @@ func TestOutputs(t *testing.T) {
 	for code, want := range map[string]string{
 		`print("out", flush=True); print("err", file=sys.stderr)`: "out\n|err\n",
 		`print("abc", end="")`: "abc",
-		`for i in range(3): print(f"\r\x1b[31m{i}\x1b[0m", end="", flush=True)`: "2",
-		`_ = os.system("echo child")`:                                           "child\n",
-		`_ = subprocess.run(["echo", "given"], stdout=sys.stdout)`:              "given\n",
-		`_ = os.write(2, b"a\xffb")`:                                            "a\uFFFDb",
-		`print("a\ud800b", end="")`:                                             "a\uFFFDb",
-		`print("a\udcffb", end="")`:                                             "a\uFFFDb",
-		`pool.submit(print, "from an older thread").result()`:                   "from an older thread\n",
-		`sys.stdin.read()`:                                                      "''",
-		`!cat; echo done`:                                                       "done\n",
-		`_ = os.system("setsid sleep 600 & echo ok")`:                           "ok\n",
-		"\ufeffif True:\r\n    print('é日本')\r\n":                                "é日本\n",
-		"import asyncio\nawait asyncio.sleep(0, 'awaited')":                     "'awaited'",
-		`Markdown("# title")`:                                                   "# title",
-		`display({"text/plain": 5, "application/json": {"a": 1}}, raw=True)`:    "5",
-		`print("old"); clear_output(); print("new")`:                            "new\n",
-		`print("old"); clear_output(wait=True)`:                                 "old\n",
-		`display("old", display_id=True).update("new")`:                         "'new'",
+		`for i in range(3): print(f"\r\x1b[31m{i}\x1b[0m", end="", flush=True)`:         "2",
+		`_ = os.system("echo child")`:                                                   "child\n",
+		`_ = subprocess.run(["echo", "given"], stdout=sys.stdout)`:                      "given\n",
+		`_ = os.write(2, b"a\xffb")`:                                                    "a\uFFFDb",
+		`print("a\ud800b", end="")`:                                                     "a\uFFFDb",
+		`print("a\udcffb", end="")`:                                                     "a\uFFFDb",
+		`pool.submit(print, "from an older thread").result()`:                           "from an older thread\n",
+		`print("a"); os.write(1, b"b\n"); print("c"); os.system("echo d")`:              "a\nb\nc\nd\n|0",
+		`sys.stdout.reconfigure(encoding="utf-8"); _ = sys.stdout.buffer.write(b"raw")`: "raw",
+		"print('kept')\nwith open(os.devnull, 'w') as sys.stdout: print('hidden')":      "kept\n",
+		`sys.stdout.close(); print("open"); sys.stderr = None`:                          "open\n",
+		`sys.stdin.read()`: "''",
+		`!cat; echo done`:  "done\n",
+		`_ = os.system("setsid sleep 600 & echo ok")`:                        "ok\n",
+		"\ufeffif True:\r\n    print('é日本')\r\n":                             "é日本\n",
+		"import asyncio\nawait asyncio.sleep(0, 'awaited')":                  "'awaited'",
+		`Markdown("# title")`:                                                "# title",
+		`display({"text/plain": 5, "application/json": {"a": 1}}, raw=True)`: "5",
+		`print("old"); clear_output(); print("new")`:                         "new\n",
+		`print("old"); clear_output(wait=True)`:                              "old\n",
+		`display("old", display_id=True).update("new")`:                      "'new'",
 		"import multiprocessing as mp\np = mp.get_context('fork').Process(target=os.write, args=(1, b'forked'))\n" +
 			"import warnings; warnings.simplefilter('ignore'); p.start(); p.join()": "forked",
 		"# " + strings.Repeat("long ", 40_000) + "\n'whole'": "'whole'",
@@ -165,7 +170,7 @@ func TestOutputs(t *testing.T) {
 
 	reply := f.run("print('before')\n1/0")
 	expectText(t, reply, 500, "ZeroDivisionError: division by zero", "other output:\nbefore\n")
-	if got := textIn(reply); !strings.HasPrefix(got, "cell_index: 23\n---") || strings.Contains(got, "\x1b") {
+	if got := textIn(reply); !regexp.MustCompile(`^cell_index: \d+\n---`).MatchString(got) || strings.Contains(got, "\x1b") {
 		t.Errorf("the error is %q", got)
 	}
 	for code, want := range map[string]string{
@@ -250,7 +255,7 @@ func TestInterrupts(t *testing.T) {
 		"print('so far', flush=True)\nwhile True: pass",
 		"print('so far', flush=True); time.sleep(600)",
 		"subprocess.run('echo so far; sleep 600', shell=True)",
-		"print('so far', flush=True); await asyncio.sleep(600)",
+		"print('so far'); await asyncio.sleep(600)", // not flushed, so that the loop is asleep by then
 		"while True: print('so far' * 1000)",
 	} {
 		expectText(t, f.cancelOnOutput(code), 500, "was cancelled and was interrupted", "so far")
