@@ -35,10 +35,15 @@ type GenerateRequest struct {
 	TopP        *float64       `json:"top_p,omitempty"`
 	MaxTokens   *int           `json:"max_tokens,omitempty"`
 	Stop        []string       `json:"stop,omitempty"`
-	// ReasoningEffort is none, minimal, low, medium or high.
+	// ParallelToolCalls, when false, keeps a reply to one call.
+	ParallelToolCalls *bool `json:"parallel_tool_calls,omitempty"`
+	// ReasoningEffort is none, minimal, low, medium, high, xhigh or max.
 	ReasoningEffort string `json:"reasoning_effort,omitempty"`
 	// ResponseSchema is a JSON Schema that the reply's content must follow.
 	ResponseSchema json.RawMessage `json:"response_schema,omitempty"`
+	// StrictSchema has OpenAI enforce ResponseSchema, which must then keep to
+	// the subset that it supports.
+	StrictSchema bool `json:"strict_schema,omitempty"`
 	// UseCache is true when absent.
 	UseCache *bool `json:"use_cache,omitempty"`
 	// Stream asks for the reply as server-sent [GenerateEvent]s.
@@ -181,6 +186,8 @@ type ModelInfo struct {
 	Reason        *string  `json:"reason"`
 	Default       bool     `json:"default"`
 	Aliases       []string `json:"aliases"`
+	// SupportsTools is true of every provider.
+	SupportsTools bool `json:"supports_tools"`
 }
 
 // GatewayHealth is the body of the gateway's GET /health.

@@ -1,0 +1,8 @@
+package assets
+
+import _ "embed"
+
+// Prices is the gateway's table of what models cost.
+//
+//go:embed prices.yml
+var Prices []byte

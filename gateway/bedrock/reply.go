@@ -1,0 +1,170 @@
+package bedrock
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime/types"
+
+	"github.com/toolserver/toolserver/gateway/provider"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// reasoning is a block that must go back as it came. A turn's state is a list of them.
+type reasoning struct {
+	Text      string `json:"text,omitempty"`
+	Signature string `json:"signature,omitempty"`
+	Redacted  []byte `json:"redacted,omitempty"`
+}
+
+func (b *bedrock) converse(ctx context.Context, input *bedrockruntime.ConverseInput, reply *provider.Reply) error {
+	out, err := b.client.Converse(ctx, input)
+	if err != nil {
+		return err
+	}
+	reply.Usage = usageOf(out.Usage)
+	message, ok := out.Output.(*types.ConverseOutputMemberMessage)
+	if !ok {
+		return provider.ErrBrokeOff
+	}
+	var thoughts []reasoning
+	for _, block := range message.Value.Content {
+		switch block := block.(type) {
+		case *types.ContentBlockMemberText:
+			reply.AddText(block.Value)
+		case *types.ContentBlockMemberToolUse:
+			if err := addCall(block.Value, reply); err != nil {
+				return err
+			}
+		case *types.ContentBlockMemberReasoningContent:
+			switch content := block.Value.(type) {
+			case *types.ReasoningContentBlockMemberReasoningText:
+				thoughts = append(thoughts, reasoning{Text: aws.ToString(content.Value.Text), Signature: aws.ToString(content.Value.Signature)})
+			case *types.ReasoningContentBlockMemberRedactedContent:
+				thoughts = append(thoughts, reasoning{Redacted: content.Value})
+			}
+		}
+	}
+	return finish(out.StopReason, thoughts, reply)
+}
+
+func addCall(use types.ToolUseBlock, reply *provider.Reply) error {
+	call := reply.AddCall(aws.ToString(use.ToolUseId), aws.ToString(use.Name))
+	if use.Input == nil {
+		return nil
+	}
+	// Unmarshalling instead would turn the numbers into strings.
+	arguments, err := use.Input.MarshalSmithyDocument()
+	call.AddArguments(string(arguments))
+	return err
+}
+
+func (b *bedrock) stream(ctx context.Context, input *bedrockruntime.ConverseInput, reply *provider.Reply) error {
+	out, err := b.client.ConverseStream(ctx, &bedrockruntime.ConverseStreamInput{
+		ModelId: input.ModelId, System: input.System, Messages: input.Messages,
+		InferenceConfig: input.InferenceConfig, OutputConfig: input.OutputConfig, ToolConfig: input.ToolConfig,
+	})
+	if err != nil {
+		return err
+	}
+	events := out.GetStream()
+	defer events.Close()
+	reader := streamReader{reply: reply}
+	for event := range events.Events() {
+		reply.Alive()
+		reader.read(event)
+	}
+	if err := events.Err(); err != nil {
+		return err
+	}
+	return finish(reader.stop, reader.thoughts, reply)
+}
+
+type streamReader struct {
+	reply    *provider.Reply
+	stop     types.StopReason
+	calls    map[int32]*provider.Call
+	thoughts []reasoning
+	// thought and its text are the reasoning block under way, if any.
+	thought *reasoning
+	text    strings.Builder
+}
+
+func (r *streamReader) read(event types.ConverseStreamOutput) {
+	switch event := event.(type) {
+	case *types.ConverseStreamOutputMemberContentBlockStart:
+		if use, ok := event.Value.Start.(*types.ContentBlockStartMemberToolUse); ok {
+			if r.calls == nil {
+				r.calls = map[int32]*provider.Call{}
+			}
+			r.calls[aws.ToInt32(event.Value.ContentBlockIndex)] = r.reply.AddCall(aws.ToString(use.Value.ToolUseId), aws.ToString(use.Value.Name))
+		}
+	case *types.ConverseStreamOutputMemberContentBlockDelta:
+		r.delta(aws.ToInt32(event.Value.ContentBlockIndex), event.Value.Delta)
+	case *types.ConverseStreamOutputMemberContentBlockStop:
+		if r.thought != nil {
+			r.thought.Text = r.text.String()
+			r.thoughts, r.thought = append(r.thoughts, *r.thought), nil
+			r.text.Reset()
+		}
+	case *types.ConverseStreamOutputMemberMessageStop:
+		r.stop = event.Value.StopReason
+	case *types.ConverseStreamOutputMemberMetadata:
+		r.reply.Usage = usageOf(event.Value.Usage)
+	}
+}
+
+func (r *streamReader) delta(index int32, delta types.ContentBlockDelta) {
+	switch delta := delta.(type) {
+	case *types.ContentBlockDeltaMemberText:
+		r.reply.AddText(delta.Value)
+	case *types.ContentBlockDeltaMemberToolUse:
+		if call := r.calls[index]; call != nil {
+			call.AddArguments(aws.ToString(delta.Value.Input))
+		}
+	case *types.ContentBlockDeltaMemberReasoningContent:
+		if r.thought == nil {
+			r.thought = &reasoning{}
+		}
+		switch piece := delta.Value.(type) {
+		case *types.ReasoningContentBlockDeltaMemberText:
+			r.text.WriteString(piece.Value)
+		case *types.ReasoningContentBlockDeltaMemberSignature:
+			r.thought.Signature += piece.Value
+		case *types.ReasoningContentBlockDeltaMemberRedactedContent:
+			r.thought.Redacted = append(r.thought.Redacted, piece.Value...)
+		}
+	}
+}
+
+func finish(reason types.StopReason, thoughts []reasoning, reply *provider.Reply) error {
+	switch reason {
+	case "":
+		return provider.ErrBrokeOff
+	case types.StopReasonMaxTokens, types.StopReasonModelContextWindowExceeded:
+		reply.Finish = protocol.FinishLength
+	case types.StopReasonContentFiltered, types.StopReasonGuardrailIntervened:
+		reply.Finish = protocol.FinishContentFilter
+	case types.StopReasonMalformedModelOutput, types.StopReasonMalformedToolUse:
+		return &provider.Error{Status: http.StatusBadGateway, Message: "the model stopped with " + string(reason)}
+	default:
+		reply.Finish = protocol.FinishStop
+	}
+	if thoughts == nil {
+		return nil
+	}
+	return reply.SetState(thoughts)
+}
+
+// usageOf adds the cache's tokens to the input, which Bedrock counts without them.
+func usageOf(usage *types.TokenUsage) protocol.TokenUsage {
+	if usage == nil {
+		return protocol.TokenUsage{}
+	}
+	count := func(n *int32) int64 { return int64(aws.ToInt32(n)) }
+	read, written := count(usage.CacheReadInputTokens), count(usage.CacheWriteInputTokens)
+	return protocol.TokenUsage{InputTokens: count(usage.InputTokens) + read + written, OutputTokens: count(usage.OutputTokens), CachedTokens: read, CacheWriteTokens: written}
+}

@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"net/http"
+
+	"github.com/toolserver/toolserver/gateway/chatapi"
+	"github.com/toolserver/toolserver/internal/auth"
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// serveCompletion serves /v1/chat/completions.
+func (g *Gateway) serveCompletion(w http.ResponseWriter, r *http.Request) {
+	out := g.newStream(w)
+	err := g.complete(out, r)
+	if err == nil {
+		return
+	}
+	failed := failureOf(err)
+	if failed.Status == http.StatusUnprocessableEntity {
+		failed.Status = http.StatusBadRequest // As OpenAI has it.
+	}
+	if out.started {
+		out.send("", map[string]any{"error": failed.GatewayError})
+	} else {
+		writeError(w, failed)
+	}
+}
+
+func (g *Gateway) complete(out *stream, r *http.Request) error {
+	var body chatapi.Request
+	if err := g.read(r, &body); err != nil {
+		return err
+	}
+	req, err := body.Neutral()
+	if err != nil {
+		return invalid("%v", err)
+	}
+	tenant, id := auth.From(r.Context()).Tenant, newID("chatcmpl-")
+	g.signatures.restore(tenant, req.Messages)
+	chunks := chatapi.NewStream(id, req.Model)
+	var emit sink
+	if req.Stream {
+		emit = func(event protocol.GenerateEvent) { out.send("", chunks.Piece(event)) }
+	}
+	reply, err := g.generate(tracing.Extract(r.Context(), r.Header), req, emit)
+	if err != nil {
+		return err
+	}
+	g.signatures.keep(tenant, req.Messages, reply.ToolCalls)
+	if !req.Stream {
+		httpjson.Write(out.w, http.StatusOK, chatapi.Whole(id, reply))
+		return nil
+	}
+	for _, chunk := range chunks.End(reply, body.StreamOptions.IncludeUsage) {
+		out.send("", chunk)
+	}
+	return out.events.SendRaw("", []byte("[DONE]"))
+}
+
+// listOpenAIModels lists only what can answer, since clients offer the list to their users.
+func (g *Gateway) listOpenAIModels(*http.Request) (any, error) {
+	models := []chatapi.Model{}
+	for _, info := range g.models.describe() {
+		if info.Available || info.Default {
+			models = append(models, chatapi.NewModel(info.Name, info.Provider))
+		}
+	}
+	return map[string]any{"object": "list", "data": models}, nil
+}
+
+func (g *Gateway) getOpenAIModel(r *http.Request) (any, error) {
+	m, err := g.models.named(r.PathValue("name"))
+	if err != nil {
+		return nil, fail(http.StatusNotFound, errUnknownModel, "%v", err)
+	}
+	return chatapi.NewModel(m.name, m.kind), nil
+}

@@ -1,0 +1,79 @@
+package gateway
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/auth"
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// sink takes a stream's text and tool_call events. It is nil for a whole reply.
+type sink func(protocol.GenerateEvent)
+
+// generate answers a request of either API: from the cache, else from the model
+// or one of its fallbacks.
+func (g *Gateway) generate(ctx context.Context, req *protocol.GenerateRequest, emit sink) (reply *protocol.GenerateResponse, err error) {
+	start, caller := time.Now(), auth.From(ctx)
+	if err := normalise(req); err != nil {
+		return nil, err
+	}
+	asked, err := g.models.resolve(req.Model)
+	if err != nil {
+		return nil, err
+	}
+	ctx, span := tracing.Start(ctx, tracing.Chain, "gateway.generate")
+	defer func() {
+		elapsed := time.Since(start)
+		if err == nil {
+			reply.ID, reply.LatencyMS = newID("gen_"), milliseconds(elapsed)
+		}
+		g.metrics.request(caller.Tenant, asked.name, reply, err, elapsed)
+		describeRequest(span, asked, reply)
+		tracing.End(span, err)
+	}()
+	if err := g.budgets.check(ctx, caller); err != nil {
+		return nil, err
+	}
+	ask := func(ctx context.Context, emit sink) (*protocol.GenerateResponse, error) {
+		return g.askInTurn(ctx, asked, req, emit)
+	}
+	if !g.settings.Cache.Enabled || req.UseCache != nil && !*req.UseCache {
+		return ask(ctx, emit)
+	}
+	return g.cache.answer(ctx, cacheKeyOf(caller.Tenant, asked.name, req), emit, ask)
+}
+
+// askInTurn asks a model, and then its fallbacks, until one answers.
+func (g *Gateway) askInTurn(ctx context.Context, asked *model, req *protocol.GenerateRequest, emit sink) (*protocol.GenerateResponse, error) {
+	var first *failure
+	for _, m := range asked.chain {
+		t := &turn{Gateway: g, model: m, caller: auth.From(ctx), emit: emit}
+		reply, err := t.run(ctx, req)
+		if err == nil {
+			if m != asked {
+				reply.FallbackFrom = asked.name
+			}
+			return reply, nil
+		} else if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		failed := failureOf(err)
+		slog.Warn("a model failed", "model", m.name, "status", failed.Status, "error", failed.Message)
+		if first == nil {
+			first = failed
+		} else {
+			first.Message += "; then " + failed.Message
+		}
+		// A request that is at fault is not shopped around.
+		if t.streamed || m == asked && failed.Status == http.StatusBadRequest {
+			break
+		}
+	}
+	return nil, first
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

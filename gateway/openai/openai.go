@@ -1,0 +1,169 @@
+// Package openai adapts OpenAI's Responses API, and the Chat Completions API of
+// OpenAI and of the servers that copy it.
+//
+// The SDK sends the requests and splits the streams. The bodies are small
+// structs of our own: the SDK's parameter types cost several times as much to
+// encode and decode, and have no room for what compatible servers add.
+package openai
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	sdk "github.com/openai/openai-go/v3"
+	"github.com/openai/openai-go/v3/option"
+	"github.com/openai/openai-go/v3/packages/ssestream"
+	"github.com/tidwall/gjson"
+
+	"github.com/toolserver/toolserver/gateway/provider"
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// Kind is the provider "openai".
+var Kind = provider.Kind{New: New, ModelVariable: "OPENAI_MODEL", URLVariable: "OPENAI_BASE_URL", KeyVariables: []string{"OPENAI_API_KEY"}}
+
+const officialURL = "https://api.openai.com/v1"
+
+// New returns the adapter of the API that config names. With none named, that
+// is Responses at OpenAI and Chat Completions anywhere else.
+func New(_ context.Context, config provider.Config) (provider.Provider, error) {
+	base, err := url.Parse(cmp.Or(config.BaseURL, officialURL))
+	if err != nil {
+		return nil, err
+	}
+	official := strings.HasSuffix("."+base.Hostname(), ".api.openai.com")
+	// The SDK's constructor would read the environment, and so send
+	// OPENAI_API_KEY to every server.
+	options := []option.RequestOption{
+		option.WithBaseURL(base.String()), option.WithAPIKey(config.APIKey),
+		option.WithHTTPClient(config.HTTP), option.WithMaxRetries(0),
+	}
+	for variable, with := range map[string]func(string) option.RequestOption{"OPENAI_ORG_ID": option.WithOrganization, "OPENAI_PROJECT_ID": option.WithProject} {
+		if value := provider.Env(variable); value != "" && !config.OwnServer {
+			options = append(options, with(value))
+		}
+	}
+	server := endpoint{client: sdk.Client{Options: options}, model: config.Model}
+	switch api := strings.ToLower(config.API); {
+	case api != "" && api != "chat" && api != "responses":
+		return nil, fmt.Errorf("api is %q, and must be responses or chat", config.API)
+	case official && config.APIKey == "":
+		return provider.Unconfigured("set OPENAI_API_KEY"), nil
+	case api == "responses" || api == "" && official:
+		return &responses{server}, nil
+	}
+	return &chat{endpoint: server, completionTokens: official || openAIModel.MatchString(config.Model)}, nil
+}
+
+// endpoint is what the two APIs share.
+type endpoint struct {
+	client sdk.Client
+	model  string
+}
+
+func (*endpoint) Missing() string { return "" }
+
+// post sends a request, and hands read the body, or the data of each event.
+// It reports whether a stream ended with [DONE].
+func (e *endpoint) post(ctx context.Context, path string, request any, reply *provider.Reply, read func(data []byte) error) (done bool, err error) {
+	body, err := httpjson.Marshal(request)
+	if err != nil {
+		return false, err
+	}
+	var resp *http.Response
+	err = e.client.Post(ctx, path, body, &resp)
+	if resp == nil {
+		return false, err
+	}
+	defer resp.Body.Close()
+	if err == nil && strings.HasPrefix(resp.Header.Get("Content-Type"), httpjson.EventStreamType) {
+		return readEvents(resp, reply, read)
+	}
+	data, err := io.ReadAll(resp.Body)
+	if resp.StatusCode >= http.StatusMultipleChoices {
+		refusal := refusalIn(data, resp.StatusCode)
+		refusal.RetryAfter = provider.RetryAfter(resp.Header)
+		return false, refusal
+	} else if err != nil {
+		return false, err
+	}
+	return false, read(data)
+}
+
+func readEvents(resp *http.Response, reply *provider.Reply, read func([]byte) error) (done bool, err error) {
+	events := ssestream.NewDecoder(resp)
+	// Reading on to the body's end lets the connection be used again.
+	for events.Next() {
+		reply.Alive()
+		data := events.Event().Data
+		if done = done || string(data) == "[DONE]\n"; !done {
+			if err := read(data); err != nil {
+				return false, err
+			}
+		}
+	}
+	if done {
+		return true, nil
+	}
+	return false, events.Err()
+}
+
+// refusalIn reads an error in any of the shapes that servers give it.
+func refusalIn(body []byte, status int) *provider.Error {
+	detail := gjson.GetBytes(body, "error")
+	if !detail.Exists() {
+		detail = gjson.ParseBytes(body)
+	}
+	refusal := &provider.Error{Status: status, Message: cmp.Or(detail.Get("message").Str, detail.Str, string(body), http.StatusText(status))}
+	switch code, kind := detail.Get("code").Str, detail.Get("type").Str; {
+	case code == "insufficient_quota" || kind == "insufficient_quota":
+		refusal.Status, refusal.Permanent = http.StatusTooManyRequests, true
+	case status != http.StatusOK:
+	case code == "rate_limit_exceeded":
+		refusal.Status = http.StatusTooManyRequests
+	case kind == "invalid_request_error" || code == "invalid_prompt" || code == "context_length_exceeded":
+		refusal.Status = http.StatusBadRequest
+	default:
+		refusal.Status = http.StatusInternalServerError
+	}
+	return refusal
+}
+
+func decode(data []byte, into any) error {
+	if err := json.Unmarshal(data, into); err != nil {
+		return &provider.Error{Status: http.StatusBadGateway, Permanent: true, Message: "the answer is not of OpenAI's API, so check the base URL: " + err.Error()}
+	}
+	return nil
+}
+
+func dataURL(image protocol.ModelImage) string {
+	return "data:" + image.MediaType + ";base64," + base64.StdEncoding.EncodeToString(image.Data)
+}
+
+// function is a tool, or a response format, in either API.
+type function struct {
+	Type        string          `json:"type,omitempty"`
+	Name        string          `json:"name,omitempty"`
+	Description string          `json:"description,omitempty"`
+	Parameters  json.RawMessage `json:"parameters,omitempty"`
+	Schema      json.RawMessage `json:"schema,omitempty"`
+	Strict      *bool           `json:"strict,omitempty"`
+}
+
+type tokenDetails struct {
+	Cached     int64 `json:"cached_tokens"`
+	CacheWrite int64 `json:"cache_write_tokens"`
+	Reasoning  int64 `json:"reasoning_tokens"`
+}
+
+func usageOf(input, output int64, in, out tokenDetails) protocol.TokenUsage {
+	return protocol.TokenUsage{InputTokens: input, OutputTokens: output, CachedTokens: in.Cached, CacheWriteTokens: in.CacheWrite, ReasoningTokens: out.Reasoning}
+}

@@ -1,0 +1,36 @@
+package provider
+
+import (
+	"net/http"
+	"time"
+)
+
+// maxResponseBytes bounds a response, streamed or not. A stream spends a few
+// hundred bytes on each token.
+const maxResponseBytes = 128 << 20
+
+// NewHTTPClient returns a client that keeps up to connections open to each
+// host. It follows no redirect, which would take a key to another host.
+func NewHTTPClient(connections int) *http.Client {
+	return &http.Client{
+		Transport: bounded{&http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			ForceAttemptHTTP2:   true,
+			MaxIdleConnsPerHost: connections,
+			IdleConnTimeout:     90 * time.Second,
+			// A compressing proxy would hold a stream's tokens back.
+			DisableCompression: true,
+		}},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+type bounded struct{ *http.Transport }
+
+func (b bounded) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := b.Transport.RoundTrip(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxResponseBytes)
+	}
+	return resp, err
+}

@@ -1,0 +1,136 @@
+package gateway
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/auth"
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/internal/serve"
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/internal/version"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func (g *Gateway) routes() (http.Handler, error) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /generate", g.serveGenerate)
+	mux.HandleFunc("POST /v1/chat/completions", g.serveCompletion)
+	mux.Handle("GET /v1/models", route(g.listOpenAIModels))
+	mux.Handle("GET /v1/models/{name...}", route(g.getOpenAIModel))
+	mux.Handle("GET /models", route(func(*http.Request) (any, error) { return protocol.ModelList{Models: g.models.describe()}, nil }))
+	mux.Handle("GET /health", route(func(*http.Request) (any, error) { return g.health(), nil }))
+	mux.HandleFunc("GET /metrics", g.serveMetrics)
+	mux.Handle("GET /metrics/prometheus", g.metrics.exported)
+	mux.Handle("POST /metrics/reset", route(func(r *http.Request) (any, error) {
+		g.metrics.reset(auth.From(r.Context()))
+		return map[string]string{"status": "reset"}, nil
+	}))
+	mux.Handle("POST /cache/clear", route(func(r *http.Request) (any, error) {
+		return map[string]int{"cleared": g.cache.clear(auth.From(r.Context()))}, nil
+	}))
+	mux.Handle("/", route(func(r *http.Request) (any, error) {
+		return nil, fail(http.StatusNotFound, errGateway, "the gateway has no %s %.100s: use POST /generate, or point an OpenAI client at /v1 and use chat completions", r.Method, r.URL.Path)
+	}))
+	return serve.Guard{
+		Settings: g.settings.served(),
+		Public:   func(r *http.Request) bool { return r.URL.Path == "/health" },
+		Refuse:   func(w http.ResponseWriter, refusal *httpjson.Error) { writeError(w, refusal) },
+	}.Wrap(mux)
+}
+
+// route gives the value of a 200, or an error.
+type route func(*http.Request) (any, error)
+
+func (handle route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if value, err := handle(r); err != nil {
+		writeError(w, err)
+	} else {
+		httpjson.Write(w, http.StatusOK, value)
+	}
+}
+
+func (g *Gateway) read(r *http.Request, into any) error {
+	err := httpjson.Read(r, g.settings.MaxBodyBytes, into)
+	if refusal, ok := errors.AsType[*httpjson.Error](err); ok && refusal.Status == http.StatusRequestEntityTooLarge {
+		refusal.Message += " (max_body_bytes in gateway.yml)"
+	}
+	return err
+}
+
+func (g *Gateway) serveGenerate(w http.ResponseWriter, r *http.Request) {
+	var req protocol.GenerateRequest
+	if err := g.read(r, &req); err != nil {
+		writeError(w, err)
+		return
+	}
+	out := g.newStream(w)
+	var emit sink
+	if req.Stream = req.Stream || httpjson.WantsEvents(r); req.Stream {
+		emit = func(event protocol.GenerateEvent) { out.send(event.Type, event) }
+	}
+	switch reply, err := g.generate(tracing.Extract(r.Context(), r.Header), &req, emit); {
+	case err != nil && out.started:
+		emit(protocol.GenerateEvent{Type: protocol.GenerateEventError, Error: &failureOf(err).GatewayError})
+	case err != nil:
+		writeError(w, err)
+	case req.Stream:
+		emit(protocol.GenerateEvent{Type: protocol.GenerateEventDone, Response: reply})
+	default:
+		httpjson.Write(w, http.StatusOK, reply)
+	}
+}
+
+// stream starts with its first event, so that a failure before any output has
+// its own HTTP status.
+type stream struct {
+	w        http.ResponseWriter
+	patience time.Duration
+	events   httpjson.Events
+	started  bool
+}
+
+func (g *Gateway) newStream(w http.ResponseWriter) *stream {
+	return &stream{w: w, patience: g.settings.Timeout.duration()}
+}
+
+// send reports no error: a write that fails ends the request's context.
+func (s *stream) send(name string, value any) {
+	if !s.started {
+		s.events, s.started = httpjson.StartEvents(s.w), true
+	}
+	// A caller that stops reading must not keep a provider's slot.
+	_ = http.NewResponseController(s.w).SetWriteDeadline(time.Now().Add(s.patience))
+	_ = s.events.Send(name, value)
+}
+
+func (g *Gateway) health() protocol.GatewayHealth {
+	health := protocol.GatewayHealth{Status: "ok", Service: "llm-gateway", Version: version.String(), AvailableModels: []string{}}
+	for _, info := range g.models.describe() {
+		if info.Available {
+			health.AvailableModels = append(health.AvailableModels, info.Name)
+		}
+		if info.Default {
+			health.DefaultModel = &info.Name
+		}
+	}
+	return health
+}
+
+// serveMetrics answers a scraper, which names a version of its format, in that
+// format, and anyone else in JSON.
+func (g *Gateway) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	if accept := r.Header.Get("Accept"); strings.Contains(accept, "version=") || strings.HasPrefix(accept, "text/plain") {
+		g.metrics.exported.ServeHTTP(w, r)
+		return
+	}
+	route(func(r *http.Request) (_ any, err error) {
+		caller := auth.From(r.Context())
+		report := g.metrics.report(caller)
+		report.Cache = g.cache.report(caller)
+		report.Budget, err = g.budgets.state(r.Context(), caller)
+		return report, err
+	}).ServeHTTP(w, r)
+}
