@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,10 +17,11 @@ import (
 	"github.com/toolserver/toolserver/protocol"
 )
 
-// The collections of what belongs to a conversation. Their keys start with its UID.
+// The keys of turns and figures start with their conversation's UID.
 const (
-	turnCollection   = "agent_turns"
-	figureCollection = "agent_figures"
+	conversationCollection = "agent_conversations"
+	turnCollection         = "agent_turns"
+	figureCollection       = "agent_figures"
 )
 
 var (
@@ -81,7 +81,7 @@ func newArchive(records store.Store, process string, shared bool) *archive {
 	return &archive{
 		records:       records,
 		tenants:       store.NewTable[string](records, "agent_tenants"),
-		conversations: store.NewTable[conversation](records, "agent_conversations"),
+		conversations: store.NewTable[conversation](records, conversationCollection),
 		turns:         store.NewTable[turnRecord](records, turnCollection),
 		figures:       store.NewTable[protocol.ModelImage](records, figureCollection),
 		process:       process,
@@ -94,41 +94,62 @@ func (a *archive) ping(ctx context.Context) error {
 	return err
 }
 
-// locate says which conversation the caller means by id: its own, else one
-// that it may see, else a new one of its own. An empty id asks for a new one.
-func (a *archive) locate(ctx context.Context, id string) (address, error) {
-	caller := auth.From(ctx)
-	own := address{caller.Tenant, cmp.Or(id, strings.ToLower(rand.Text()))}
-	if !validID.MatchString(own.id) {
-		return own, httpjson.Invalid("session_id", "value_error", "expected up to 128 letters, digits and ._:@- that don't start with a dot")
-	}
-	if id == "" || !caller.Operator {
-		return own, nil
-	}
-	tenants, err := a.tenants.List(ctx, store.Query{})
-	if err != nil {
-		return own, err
-	}
-	others := slices.DeleteFunc(tenants, func(tenant string) bool { return tenant == own.tenant })
-	if len(others) == 0 {
-		return own, nil
-	}
-	for _, tenant := range append([]string{own.tenant}, others...) {
-		at := address{tenant, id}
-		if _, err := a.conversations.Get(ctx, at.key()); !errors.Is(err, store.ErrNotFound) {
-			return at, err
-		}
-	}
-	return own, nil
+// newAddress names a conversation that the caller has yet to start.
+func newAddress(ctx context.Context) address {
+	return address{auth.From(ctx).Tenant, strings.ToLower(rand.Text())}
 }
 
-// find returns a conversation that exists and that the caller may see.
-func (a *archive) find(ctx context.Context, id string) (conversation, error) {
-	at, err := a.locate(ctx, id)
+// locate says which conversation a request means by id: the caller's own, else
+// the one that it may see, else a new one of its own. An operator can name the
+// tenant with ?tenant=.
+func (a *archive) locate(r *http.Request, id string) (address, error) {
+	ctx := r.Context()
+	if id == "" {
+		return newAddress(ctx), nil
+	}
+	caller := auth.From(ctx)
+	own := address{caller.Tenant, id}
+	if !validID.MatchString(id) {
+		return own, httpjson.Invalid("session_id", "value_error", "expected up to 128 letters, digits and ._:@- that don't start with a dot")
+	}
+	if !caller.Operator {
+		return own, nil
+	}
+	if tenant := r.URL.Query().Get("tenant"); tenant != "" {
+		if !validID.MatchString(tenant) {
+			return own, httpjson.Errorf(http.StatusBadRequest, "%.100q is not a tenant's name", tenant)
+		}
+		return address{tenant, id}, nil
+	}
+	tenants, err := a.tenants.List(ctx, store.Query{})
+	if err != nil || slices.Equal(tenants, []string{own.tenant}) {
+		return own, err
+	}
+	var found []address
+	for _, tenant := range tenants {
+		at := address{tenant, id}
+		if _, err := a.conversations.Get(ctx, at.key()); err == nil {
+			found = append(found, at)
+		} else if !errors.Is(err, store.ErrNotFound) {
+			return own, err
+		}
+	}
+	if len(found) == 0 || slices.Contains(found, own) {
+		return own, nil
+	}
+	if len(found) > 1 {
+		return own, httpjson.Errorf(http.StatusConflict, "several tenants have a conversation %s: name one with ?tenant=", id)
+	}
+	return found[0], nil
+}
+
+// find returns the conversation in a request's path, if the caller may see it.
+func (a *archive) find(r *http.Request) (conversation, error) {
+	at, err := a.locate(r, r.PathValue("id"))
 	if err != nil {
 		return conversation{}, err
 	}
-	found, err := a.conversations.Get(ctx, at.key())
+	found, err := a.conversations.Get(r.Context(), at.key())
 	if errors.Is(err, store.ErrNotFound) {
 		return found, errUnknown
 	}

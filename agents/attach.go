@@ -28,7 +28,7 @@ const (
 // attach streams a file into the conversation's workspace.
 func (s *service) attach(r *http.Request) (any, error) {
 	ctx := r.Context()
-	at, err := s.archive.locate(ctx, r.PathValue("id"))
+	at, err := s.archive.locate(r, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}

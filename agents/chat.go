@@ -34,7 +34,7 @@ func (s *service) submitBody(r *http.Request) (address, <-chan outcome, error) {
 	if err := s.readMessage(r, &body); err != nil {
 		return address{}, nil, err
 	}
-	at, err := s.archive.locate(r.Context(), body.SessionID)
+	at, err := s.archive.locate(r, body.SessionID)
 	if err != nil {
 		return at, nil, err
 	}

@@ -37,7 +37,7 @@ func (s *service) readConversation(r *http.Request) (any, error) {
 	if err := errors.Join(limitErr, beforeErr); err != nil {
 		return nil, err
 	}
-	c, err := s.archive.find(ctx, r.PathValue("id"))
+	c, err := s.archive.find(r)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (s *service) lastTurn(ctx context.Context, c conversation) (turnRecord, err
 }
 
 func (s *service) stopConversation(r *http.Request) (any, error) {
-	at, err := s.archive.locate(r.Context(), r.PathValue("id"))
+	at, err := s.archive.locate(r, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (s *service) stopTurn(ctx context.Context, at address) (bool, error) {
 }
 
 func (s *service) deleteConversation(r *http.Request) (any, error) {
-	at, err := s.archive.locate(r.Context(), r.PathValue("id"))
+	at, err := s.archive.locate(r, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -162,7 +162,7 @@ func (s *service) erase(ctx context.Context, at address) error {
 }
 
 func (s *service) figure(w http.ResponseWriter, r *http.Request) {
-	c, err := s.archive.find(r.Context(), r.PathValue("id"))
+	c, err := s.archive.find(r)
 	var image protocol.ModelImage
 	if err == nil {
 		image, err = s.archive.figures.Get(r.Context(), figureKey(c, r.PathValue("figure")))

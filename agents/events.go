@@ -69,7 +69,8 @@ func refusalEvent(err error) []byte {
 
 // withHTML renders on the way out, so that the store holds no HTML to be trusted later.
 func withHTML(step protocol.Step) protocol.Step {
-	if step.Content != "" {
+	// The text of a reply with no calls comes again as the answer.
+	if step.Content != "" && (step.ModelStep == nil || len(step.ToolCalls) > 0) {
 		step.HTML = renderMarkdown(step.Content)
 	}
 	return step

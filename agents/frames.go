@@ -81,11 +81,7 @@ func (k *socket) reset(ctx context.Context) error {
 			return err
 		}
 	}
-	at, err := k.archive.locate(ctx, "")
-	if err != nil {
-		return k.write(refusalEvent(err))
-	}
-	old := k.live
+	old, at := k.live, newAddress(ctx)
 	k.join(at)
 	k.roster.shut(old)
 	k.closeSandbox(closing{old, old.enqueue(), auth.Key(ctx)})

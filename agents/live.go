@@ -93,11 +93,16 @@ func (l *live) add(stop context.CancelCauseFunc) *ticket {
 	return t
 }
 
+// wait succeeds for a ticket at the head, even when ctx has ended.
 func (t *ticket) wait(ctx context.Context) error {
 	select {
 	case <-t.first:
-		return nil
 	case <-ctx.Done():
+	}
+	select {
+	case <-t.first:
+		return nil
+	default:
 		return context.Cause(ctx)
 	}
 }

@@ -1,11 +1,12 @@
 package agents
 
 import (
-	"bytes"
 	"cmp"
 	"html"
+	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -18,8 +19,14 @@ import (
 	"github.com/yuin/goldmark/util"
 )
 
-// maxMarkdownBytes is above what a model writes in one reply. Longer text is shown plain.
-const maxMarkdownBytes = 256 << 10
+// Text past any of these bounds is shown plain. They are above what a model
+// writes, unless it is stuck repeating itself.
+const (
+	maxMarkdownBytes = 256 << 10
+	maxHTMLBytes     = 4 << 20
+	maxMarkdownWork  = 200_000_000
+	maxTableCells    = 50_000
+)
 
 // markdownRenderer has no parser for HTML, so that stays text.
 var markdownRenderer = goldmark.New(
@@ -39,11 +46,41 @@ var markdownRenderer = goldmark.New(
 )
 
 func renderMarkdown(text string) string {
-	var out bytes.Buffer
-	if len(text) > maxMarkdownBytes || markdownRenderer.Convert([]byte(text), &out) != nil {
+	var out boundedHTML
+	if len(text) > maxMarkdownBytes || tooCostly(text) || markdownRenderer.Convert([]byte(text), &out) != nil {
 		return "<pre>" + html.EscapeString(text) + "</pre>"
 	}
-	return out.String()
+	return string(out)
+}
+
+// tooCostly bounds the parser's time and memory. In a stretch with no blank
+// line it may scan all the text for each mark, and it pads a table's short rows.
+func tooCostly(text string) bool {
+	var work, cells int64
+	for _, stretch := range blankLine.Split(text, -1) {
+		var marks, columns, rows int64
+		for line := range strings.Lines(stretch) {
+			columns, rows = max(columns, int64(strings.Count(line, "|"))), rows+1
+		}
+		for _, mark := range []string{"*", "_", "~", "[", "]", "`", ">"} {
+			marks += int64(strings.Count(stretch, mark))
+		}
+		work, cells = work+marks*int64(len(stretch)), cells+columns*rows
+	}
+	return work > maxMarkdownWork || cells > maxTableCells
+}
+
+var blankLine = regexp.MustCompile(`\n[ \t\r]*\n`)
+
+// boundedHTML stops a text that uses one long link over and over.
+type boundedHTML []byte
+
+func (b *boundedHTML) Write(p []byte) (int, error) {
+	if len(*b)+len(p) > maxHTMLBytes {
+		return 0, io.ErrShortWrite
+	}
+	*b = append(*b, p...)
+	return len(p), nil
 }
 
 func (s *service) markdown(r *http.Request) (any, error) {

@@ -74,7 +74,7 @@ func (s *service) openSocket(w http.ResponseWriter, r *http.Request) {
 		httpjson.WriteError(w, refusal)
 		return
 	}
-	at, err := s.archive.locate(r.Context(), r.URL.Query().Get("session_id"))
+	at, err := s.archive.locate(r, r.URL.Query().Get("session_id"))
 	if err != nil {
 		httpjson.WriteError(w, explain(err))
 		return

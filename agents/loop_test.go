@@ -1,0 +1,256 @@
+package agents
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func always(r reply) model {
+	return func(context.Context, question) (reply, *protocol.GatewayError) { return r, nil }
+}
+
+// once gives r to the user's message, and else answers.
+func once(r reply) model {
+	return func(_ context.Context, q question) (reply, *protocol.GatewayError) {
+		if q.Messages[len(q.Messages)-1].Role == protocol.RoleUser {
+			return r, nil
+		}
+		return say("done"), nil
+	}
+}
+
+func toolNames(q question) string {
+	var names []string
+	for _, tool := range q.Tools {
+		names = append(names, tool.Name)
+	}
+	return strings.Join(names, " ")
+}
+
+func TestChatHasToolboxShape(t *testing.T) {
+	s := start(t, obedient)
+	got := ok[object](s, "POST", "/process", object{"input": "!echo"})
+	equal(t, "answer", got["answer"], "re: echo in node1")
+	equal(t, "provider_model", got["provider_model"], "gpt")
+	usage := got["usage"].(object)
+	delete(usage, "latency_ms")
+	equal(t, "usage", fmt.Sprint(usage), "map[cost_usd:0.5 input_tokens:20 llm_calls:2 output_tokens:4 tool_calls:1]")
+	llm := "type round model provider_model finish_reason cached latency_ms usage cost_usd tool_calls"
+	for i, names := range []string{llm, "type id name arguments result is_error duration_ms", llm, "type content html"} {
+		for name := range strings.FieldsSeq(names) {
+			if step := got["trace"].([]any)[i].(object); step[name] == nil {
+				t.Errorf("step %d has no %s: %v", i, name, step)
+			}
+		}
+	}
+	equal(t, "stored turns", len(s.read(got["session_id"].(string)).Turns), 1)
+	equal(t, "signature", s.lastQuestion().Messages[2].ToolCalls[0].Signature, "signed")
+	equal(t, "metrics", ok[object](s, "GET", "/metrics", "")["requests"], 7.0)
+	equal(t, "models", len(ok[protocol.ModelList](s, "GET", "/models", "").Models), 3)
+	equal(t, "tools", len(ok[protocol.BridgeTools](s, "GET", "/tools", "").Tools), 4)
+	if cost := ok[protocol.Turn](s, "POST", "/chat", object{"message": "hi", "model": "unpriced"}).Usage.CostUSD; cost != nil {
+		t.Errorf("a model with no price costs %v", *cost)
+	}
+}
+
+func TestEveryResultGoesBackInTheCallsOrder(t *testing.T) {
+	s := start(t, once(use("wait", "{}", "fail", "{}", "echo", `{"_invalid_json":"{oops"}`, "slow", "{}")))
+	p := s.dial("")
+	p.say("go")
+	// Three calls end while the first still runs.
+	p.expect("start llm_start llm tool tool tool")
+	close(s.gate)
+	p.expect("tool llm_start llm answer done")
+	for i, want := range []string{"false waited", "true it broke", "true The tool did not run", "false wait_for_call in node1"} {
+		m := s.lastQuestion().Messages[3+i]
+		contains(t, m.Name, fmt.Sprint(m.IsError, " ", m.Content), want)
+	}
+	equal(t, "sandboxes made", strings.Count(s.did(), "create"), 1)
+	equal(t, "runs with broken arguments", strings.Count(s.did(), "echo"), 0)
+}
+
+func TestEndlessModelIsToldToAnswer(t *testing.T) {
+	s := start(t, always(use("echo", "{}")))
+	got := s.chat("c", "go")
+	equal(t, "model calls", got.Usage.LLMCalls, 6)
+	equal(t, "tool calls", got.Usage.ToolCalls, 5)
+	contains(t, "answer", got.Answer, "MAX_TOOL_ROUNDS")
+	equal(t, "last choice", s.lastQuestion().ToolChoice, "none")
+	contains(t, "last system prompt", s.lastQuestion().Messages[0].Content, lastRoundPrompt)
+	s.chat("c", "go on")
+	equal(t, "messages", len(s.lastQuestion().Messages), 1+(1+10+1)+(1+10))
+}
+
+func TestOddRepliesBecomeAnswers(t *testing.T) {
+	for want, r := range map[string]reply{
+		noteEmpty:               say(" \n"),
+		"half\n\n" + noteCutOff: {Content: "half", FinishReason: protocol.FinishLength},
+		noteFiltered:            {FinishReason: protocol.FinishContentFilter, ToolCalls: use("echo", "{}").ToolCalls},
+	} {
+		s := start(t, always(r))
+		equal(t, "answer", s.chat("c", "hi").Answer, want)
+		equal(t, "the manager's work", s.did(), "")
+	}
+}
+
+func TestHistoryIsTheLastHeardTurns(t *testing.T) {
+	s := start(t, obedient, func(s *Settings) { s.HistoryTurns = 3 })
+	for _, message := range []string{"one", "!flood", "three"} {
+		s.chat("c", message)
+	}
+	for range 4 {
+		s.refused("POST", "/chat", object{"session_id": "c", "message": "lost", "model": "nonesuch"}, 400, "unknown model")
+	}
+	equal(t, "turn", s.chat("c", "four").Number, 8)
+	var asked []string
+	for _, m := range s.lastQuestion().Messages {
+		if m.Role == protocol.RoleUser {
+			asked = append(asked, m.Content)
+		} else if m.Role == protocol.RoleTool && len(m.Content) > maxEarlierResult+100 {
+			t.Errorf("an earlier result has %d bytes", len(m.Content))
+		}
+	}
+	equal(t, "the user's messages", fmt.Sprint(asked), "[!flood three four]")
+}
+
+func TestHugeResultsStillFitTheStore(t *testing.T) {
+	s := start(t, once(use(slices.Repeat([]string{"flood", "{}"}, 11)...)))
+	got := s.chat("c", "go")
+	equal(t, "last result", got.Trace[11].Result, resultLeftOut)
+	equal(t, "choice", s.lastQuestion().ToolChoice, "none")
+	equal(t, "stored state", s.read("c").Turns[0].State, protocol.TurnDone)
+}
+
+func TestChoosingTheModel(t *testing.T) {
+	s := start(t, obedient)
+	for message, want := range map[string]string{
+		"use gemini, what is 2+2?":          "gemini",
+		"  Con Bedrock suma dos y dos":      "bedrock",
+		"Please use GEMINI-PRO: hello":      "gemini",
+		"What is 2+2? Use bedrock.":         "bedrock",
+		"How do I build a bot with gemini?": "",
+		"Using gemini's SDK, list models":   "",
+		"use python, then add":              "",
+		"con geminis hoy":                   "",
+	} {
+		s.chat("", message)
+		equal(t, message, s.lastQuestion().Model, want)
+	}
+	ok[object](s, "POST", "/chat", object{"message": "use gemini, hi", "model": "bedrock"})
+	equal(t, "explicit", s.lastQuestion().Model, "bedrock")
+}
+
+func TestCacheOnlyWhenAskedOrAtZero(t *testing.T) {
+	s := start(t, obedient)
+	for extra, want := range map[string]bool{
+		``: false, `,"temperature":0.5`: false, `,"temperature":0`: true, `,"use_cache":true`: true, `,"temperature":0,"use_cache":false`: false,
+	} {
+		ok[object](s, "POST", "/chat", `{"message":"hi"`+extra+`}`)
+		equal(t, extra, *s.lastQuestion().UseCache, want)
+	}
+}
+
+func TestFoundToolsJoinTheCoreOnes(t *testing.T) {
+	s := start(t, obedient, func(s *Settings) { s.MaxTools = 2 })
+	s.chat("c", "hi")
+	equal(t, "at first", toolNames(s.lastQuestion()), "echo wait find_tools")
+	contains(t, "answer", s.chat("c", "!find_tools").Answer, "forecast: The weather.")
+	s.chat("c", "!find_tools")
+	s.chat("c", "later")
+	equal(t, "later", toolNames(s.lastQuestion()), "echo wait find_tools forecast")
+}
+
+func TestFigures(t *testing.T) {
+	var blind atomic.Bool
+	s := start(t, func(ctx context.Context, q question) (reply, *protocol.GatewayError) {
+		if blind.Load() && slices.ContainsFunc(q.Messages, func(m protocol.ModelMessage) bool { return m.Images != nil }) {
+			return reply{}, &protocol.GatewayError{Status: 400, Message: "no images"}
+		}
+		return obedient(ctx, q)
+	})
+	step := s.chat("c", "!draw").Trace[1]
+	equal(t, "figures", len(step.Figures), 1)
+	contains(t, "the false image", step.Result, "only PNG")
+	resp, body := s.send("GET", "/sessions/c/figures/"+step.Figures[0].ID, "")
+	equal(t, "figure", resp.Header.Get("Content-Type")+body, "image/png"+string(png))
+	s.chat("other", "hi")
+	s.refused("GET", "/sessions/other/figures/"+step.Figures[0].ID, "", 404, "no such figure")
+
+	s.chat("c", "and now?")
+	equal(t, "image in the next turn", string(s.lastQuestion().Messages[3].Images[0].Data), string(png))
+	blind.Store(true)
+	s.chat("c", "and without eyes?")
+	contains(t, "in its place", s.lastQuestion().Messages[3].Content, imageMissing)
+}
+
+func TestTurnsNeverInterleave(t *testing.T) {
+	s := start(t, obedient, func(s *Settings) { s.HistoryTurns = 50 })
+	var group sync.WaitGroup
+	for range 20 {
+		group.Go(func() { s.chat("c", "!echo") })
+	}
+	group.Wait()
+	// Each turn saw all those before it, whole.
+	for i, q := range s.questions {
+		equal(t, fmt.Sprint("messages of call ", i), len(q.Messages), 2+2*i)
+	}
+	equal(t, "turns", len(s.read("c").Turns), 20)
+}
+
+func TestSandboxComesBack(t *testing.T) {
+	s := start(t, obedient)
+	s.chat("c", "no tool")
+	equal(t, "before any tool", s.did(), "")
+	s.chat("c", "!echo")
+	s.setSandbox("node1", "close_session")
+	s.chat("c", "!echo")
+	s.setSandbox("node1", "release_session")
+	equal(t, "in a new sandbox", s.chat("c", "!echo").Trace[1].Result, noticeReplaced+"echo in node2")
+	// A call that has started must not run twice.
+	equal(t, "closed during a call", s.chat("c", "!close_midway").Trace[1].Result, "node is not running: this sandbox")
+	equal(t, "the manager's work", s.did(), "create node1, echo, reconnect node1, echo, create node2, echo, close_midway")
+}
+
+func TestOutagesAreNamed(t *testing.T) {
+	s := start(t, obedient)
+	health := func() protocol.AgentHealth { return ok[protocol.AgentHealth](s, "GET", "/health", "") }
+	equal(t, "health", health().Status, "ok")
+	s.chat("c", "!echo")
+
+	s.manager.Close()
+	equal(t, "health", health().Status+" "+health().Dependencies["gateway"], "degraded ok")
+	s.refused("POST", "/chat", object{"session_id": "c", "message": "!echo"}, 502, "the manager cannot be reached")
+	s.refused("DELETE", "/sessions/c", "", 502, "TOOLSERVER_URL")
+	s.refused("GET", "/manager/alive", "", 502, "the manager cannot be reached")
+	equal(t, "the conversation goes on", s.chat("c", "hi").Number, 3)
+
+	s.gateway.Close()
+	contains(t, "health", health().Dependencies["gateway"], "LLM_GATEWAY_URL")
+	s.refused("POST", "/chat", object{"session_id": "c", "message": "hi"}, 502, "the gateway cannot be reached")
+	equal(t, "stored", s.read("c").Turns[3].Error.Status, 502)
+}
+
+func TestBadRequests(t *testing.T) {
+	s := start(t, obedient, func(s *Settings) { s.MaxMessageBytes = 100 })
+	s.refused("POST", "/chat", object{"message": " \r\n"}, 422, "the message is empty")
+	s.refused("POST", "/process", "", 422, "input")
+	s.refused("POST", "/chat", "{oops", 422, "not valid JSON")
+	s.refused("POST", "/chat", object{"message": 3}, 422, "expected string")
+	s.refused("POST", "/chat", object{"message": strings.Repeat("x", 101)}, 413, "max_message_bytes")
+	s.refused("POST", "/chat", object{"message": strings.Repeat("x", 10_000)}, 413, "max_message_bytes")
+	s.refused("POST", "/chat", object{"message": "hi", "session_id": "a/b"}, 422, "session_id")
+	s.refused("GET", "/sessions?limit=0", "", 400, "limit")
+	s.refused("GET", "/sessions/none", "", 404, "no conversation")
+	s.refused("GET", "/chat", "", 405, "POST")
+	s.refused("GET", "/ws", "", 400, "WebSocket")
+	s.refused("GET", "/nothing", "", 404, "no route")
+	equal(t, "conversations", ok[protocol.ConversationList](s, "GET", "/sessions", "").Total, 0)
+	equal(t, "at the limit", s.chat("", strings.Repeat("<", 100)).State, protocol.TurnDone)
+}
