@@ -62,7 +62,7 @@ func (t *text) UnmarshalJSON(data []byte) error {
 
 func textOf(value json.RawMessage) string {
 	var decoded text
-	if json.Unmarshal(value, &decoded) != nil {
+	if len(value) == 0 || decoded.UnmarshalJSON(value) != nil {
 		return string(value)
 	}
 	return string(decoded)

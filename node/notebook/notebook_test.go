@@ -3,7 +3,7 @@ package notebook
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"encoding/base64"
 	"fmt"
 	"image/png"
 	"net/http"
@@ -20,6 +20,12 @@ import (
 	"github.com/toolserver/toolserver/node/tool/tooltest"
 	"github.com/toolserver/toolserver/protocol"
 )
+
+func TestMain(m *testing.M) {
+	// Images often choose this backend, which shows no figure.
+	_ = os.Setenv("MPLBACKEND", "Agg")
+	m.Run()
+}
 
 type args = map[string]any
 
@@ -210,20 +216,16 @@ func TestFloodsAreBounded(t *testing.T) {
 }
 
 func TestFigures(t *testing.T) {
-	t.Setenv("MPLBACKEND", "Agg")
+	t.Parallel()
 	f := open(t, tooltest.Host(t))
 	reply := f.run(`import matplotlib.pyplot as plt, numpy as np
 axes = plt.figure(figsize=(13, 13), dpi=100).add_axes((0, 0, 1, 1))
 _ = axes.imshow(np.random.default_rng(0).random((1300, 1300, 3)), interpolation="none")`)
-	var body struct{ Data []json.RawMessage }
-	if err := json.Unmarshal(reply.Body, &body); err != nil || len(body.Data) < 2 {
+	_, encoded, found := bytes.Cut(reply.Body, []byte(`,{"type":"composite","data":["<Figure size 1300x1300 with 1 Axes>",{"type":"binary","media_type":"image/png","data":"`))
+	data, err := base64.StdEncoding.AppendDecode(nil, bytes.TrimSuffix(encoded, []byte(`"}]}]}`)))
+	if !found || err != nil {
 		t.Fatalf("the reply is %.500s", reply.Body)
 	}
-	figure := body.Data[len(body.Data)-1]
-	if !bytes.HasPrefix(figure, []byte(`{"type":"composite","data":["<Figure size 1300x1300 with 1 Axes>",{"type":"binary","media_type":"image/png","data":"`)) {
-		t.Fatalf("the figure is %.500s", figure)
-	}
-	data := protocol.Parts(http.StatusOK, figure)[1].Data
 	if _, err := png.Decode(bytes.NewReader(data)); err != nil || len(data) < 5_000_000 {
 		t.Errorf("a PNG of %d bytes: %v", len(data), err)
 	}
