@@ -31,7 +31,7 @@ var findTools = protocol.ModelTool{
 
 // listedTools gives the manager's tools, as far as max_tools allows, and findTools.
 func (s *service) listedTools(ctx context.Context) ([]protocol.ModelTool, error) {
-	all, err := s.tools.get(ctx, s.managerFor(ctx).Tools)
+	all, err := s.tools.get(ctx, "manager", s.managerFor(ctx).Tools)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +49,10 @@ func (s *service) listedTools(ctx context.Context) ([]protocol.ModelTool, error)
 func (t *turn) offered(listed []protocol.ModelTool) []protocol.ModelTool {
 	var found []protocol.ModelTool
 	for _, earlier := range t.earlier {
-		found = append(found, earlier.Found...)
+		// A schema that the provider refuses may be why that turn failed.
+		if earlier.State != protocol.TurnFailed {
+			found = append(found, earlier.Found...)
+		}
 	}
 	tools := slices.Clip(listed)
 	for _, tool := range slices.Backward(append(found, t.snapshot().Found...)) {

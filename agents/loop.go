@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -37,12 +38,14 @@ const (
 
 // loop asks the model and runs its tools, until it answers.
 func (t *turn) loop(ctx context.Context) error {
-	model, label := t.chooseModel(ctx, t.Model, t.message)
+	model, label, err := t.chooseModel(ctx, t.Model, t.message)
 	t.mu.Lock()
 	t.record.Model = label
 	t.mu.Unlock()
 	t.live.begin(t, startEvent(t.snapshot().Turn))
-
+	if err != nil {
+		return err
+	}
 	listed, err := t.listedTools(ctx)
 	if err != nil {
 		return err
@@ -80,13 +83,34 @@ func (t *turn) generate(ctx context.Context, round int, req protocol.GenerateReq
 		var hasImages bool
 		req.Messages, hasImages = t.messages(ctx, strings.TrimSpace(system))
 		reply, err := t.ask(ctx, round, req)
-		// A model may take no images, or not this one. The turn can do without.
-		if refusal, ok := errors.AsType[*protocol.GatewayError](err); !ok || !hasImages || t.unfinished.Len() > 0 ||
-			refusal.Status != http.StatusBadRequest && refusal.Status != http.StatusRequestEntityTooLarge {
+		if !t.lighten(err, hasImages) {
 			return reply, err
 		}
-		t.imageless = true
 	}
+}
+
+// tooMuchToRead matches how providers say that a request is past the model's context.
+var tooMuchToRead = regexp.MustCompile(`(?i)context.(length|window|size|limit)|(prompt|input) is too long|too many (input )?tokens|token count.* exceeds`)
+
+// lighten leaves out what a model may have refused, and reports whether to ask
+// again. Without it, what is in the history would fail every later turn too.
+func (t *turn) lighten(err error, hasImages bool) bool {
+	refusal, ok := errors.AsType[*protocol.GatewayError](err)
+	if !ok || t.unfinished.Len() > 0 {
+		return false
+	}
+	tooLarge := refusal.Status == http.StatusRequestEntityTooLarge
+	switch {
+	case !tooLarge && refusal.Status != http.StatusBadRequest:
+		return false
+	case len(t.earlier) > 0 && (tooLarge && !hasImages || tooMuchToRead.MatchString(refusal.Message)):
+		t.earlier = t.earlier[(len(t.earlier)+1)/2:]
+	case hasImages:
+		t.imageless = true
+	default:
+		return false
+	}
+	return true
 }
 
 func (t *turn) ask(ctx context.Context, round int, req protocol.GenerateRequest) (*protocol.GenerateResponse, error) {

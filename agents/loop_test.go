@@ -120,6 +120,20 @@ func TestHistoryIsTheLastHeardTurns(t *testing.T) {
 	equal(t, "the user's messages", fmt.Sprint(asked), "[!flood three four]")
 }
 
+func TestHistoryGivesWayToTheContext(t *testing.T) {
+	s := start(t, func(ctx context.Context, q question) (reply, *protocol.GatewayError) {
+		if len(q.Messages) > 6 || q.Messages[len(q.Messages)-1].Content == "huge" {
+			return reply{}, &protocol.GatewayError{Status: 400, Message: "This model's maximum context length is 8192 tokens."}
+		}
+		return obedient(ctx, q)
+	})
+	for _, message := range strings.Fields("one two three four five") {
+		s.chat("c", message)
+	}
+	equal(t, "the oldest message", s.lastQuestion().Messages[1].Content, "three")
+	s.refused("POST", "/chat", object{"session_id": "c", "message": "huge"}, 400, "context length")
+}
+
 func TestHugeResultsStillFitTheStore(t *testing.T) {
 	s := start(t, once(use(slices.Repeat([]string{"flood", "{}"}, 11)...)))
 	got := s.chat("c", "go")

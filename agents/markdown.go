@@ -62,7 +62,7 @@ func tooCostly(text string) bool {
 		for line := range strings.Lines(stretch) {
 			columns, rows = max(columns, int64(strings.Count(line, "|"))), rows+1
 		}
-		for _, mark := range []string{"*", "_", "~", "[", "]", "`", ">"} {
+		for _, mark := range []string{"*", "_", "~", "[", "]", "`", ">", "- ", "+ "} {
 			marks += int64(strings.Count(stretch, mark))
 		}
 		work, cells = work+marks*int64(len(stretch)), cells+columns*rows

@@ -41,6 +41,7 @@ func TestMarkdown(t *testing.T) {
 	for source, want := range map[string]string{
 		many("<", maxMarkdownBytes+1): "<pre>&lt;",
 		many("*a_ ", 20_000):          "<pre>",
+		many("- ", 30_000) + "a":      "<pre>",
 		many("[a](", 20_000):          "<pre>",
 		many("a|", 2000) + "\n" + many("-|", 2000) + many("\na", 500):           "<pre>",
 		"[a]: http://a.test/" + many("x", 10_000) + many("\n\n[a]", 2000):       "<pre>",

@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"cmp"
 	"context"
 	"regexp"
 	"slices"
@@ -24,38 +23,43 @@ func mentions(message string) []string {
 	const reach = 200
 	message = strings.TrimSpace(message)
 	var words []string
-	for i, end := range []string{message[:min(reach, len(message))], message[max(0, len(message)-reach):]} {
-		pattern := []*regexp.Regexp{leadingModel, trailingModel}[i]
-		if match := pattern.FindStringSubmatch(strings.Join(strings.Fields(end), " ")); match != nil {
+	find := func(pattern *regexp.Regexp, text string) {
+		if match := pattern.FindStringSubmatch(strings.Join(strings.Fields(text), " ")); match != nil {
 			words = append(words, match[1])
 		}
 	}
+	find(leadingModel, message[:min(reach, len(message))])
+	find(trailingModel, message[max(0, len(message)-reach):])
 	return words
 }
 
 // chooseModel gives the model to ask for, where empty is the gateway's default,
-// and a name to show for it. A gateway that is down fails the call that follows.
-func (s *service) chooseModel(ctx context.Context, explicit, message string) (model, label string) {
+// and a name to show for it.
+func (s *service) chooseModel(ctx context.Context, explicit, message string) (model, label string, err error) {
 	if model = strings.TrimSpace(explicit); model != "" {
-		return model, model
+		return model, model, nil
 	}
-	models := s.knownModels(ctx)
+	models, err := s.knownModels(ctx)
 	for _, word := range mentions(message) {
+		isWord := func(name string) bool { return strings.EqualFold(name, word) }
 		for _, known := range models {
-			if strings.EqualFold(known.Name, word) || slices.ContainsFunc(known.Aliases, func(alias string) bool { return strings.EqualFold(alias, word) }) {
-				return known.Name, known.Name
+			if isWord(known.Name) || slices.ContainsFunc(known.Aliases, isWord) {
+				return known.Name, known.Name, nil
 			}
 		}
 	}
-	return "", *cmp.Or(defaultModel(models), new(""))
+	if name := defaultModel(models); name != nil {
+		label = *name
+	}
+	return "", label, err
 }
 
-func (s *service) knownModels(ctx context.Context) []protocol.ModelInfo {
-	list, err := s.models.get(ctx, s.gatewayFor(ctx).Models)
+func (s *service) knownModels(ctx context.Context) ([]protocol.ModelInfo, error) {
+	list, err := s.models.get(ctx, "gateway", s.gatewayFor(ctx).Models)
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	return list.Models
+	return list.Models, nil
 }
 
 func defaultModel(models []protocol.ModelInfo) *string {

@@ -182,7 +182,7 @@ func (k *socket) serve(ctx context.Context, frames <-chan received) error {
 func (k *socket) greet(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	model := defaultModel(k.knownModels(ctx))
+	models, _ := k.knownModels(ctx)
 	tools, _ := k.listedTools(ctx)
 	names := []string{}
 	for _, tool := range tools {
@@ -190,7 +190,7 @@ func (k *socket) greet(ctx context.Context) error {
 	}
 	return k.write(encodeEvent(protocol.AgentConnected, 0, fields{
 		"connection_id": rand.Text(), "session_id": k.live.address.id, "tools": names,
-		"default_model": model, "max_message_bytes": k.settings.MaxMessageBytes,
+		"default_model": defaultModel(models), "max_message_bytes": k.settings.MaxMessageBytes,
 	}))
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/toolserver/toolserver/internal/httpjson"
 	"github.com/toolserver/toolserver/internal/version"
 	"github.com/toolserver/toolserver/protocol"
 )
@@ -15,6 +16,8 @@ import (
 const (
 	// probeTimeout bounds a question that a healthy service answers at once.
 	probeTimeout = 2 * time.Second
+	// listTimeout allows for a manager that starts a sandbox to learn its tools.
+	listTimeout = time.Minute
 	// recentFor is how long the lists of tools and models are used before they are read again.
 	recentFor = 30 * time.Second
 )
@@ -27,15 +30,23 @@ type dated[T any] struct {
 	at    time.Time
 }
 
-func (r *recent[T]) get(ctx context.Context, fetch func(context.Context) (T, error)) (T, error) {
+func (r *recent[T]) get(ctx context.Context, from string, fetch func(context.Context) (T, error)) (T, error) {
 	if last := r.last.Load(); last != nil && time.Since(last.at) < recentFor {
 		return last.value, nil
 	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
 	value, err := fetch(ctx)
 	if err == nil {
 		r.last.Store(&dated[T]{value, time.Now()})
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		err = errSilent(from, listTimeout)
 	}
 	return value, err
+}
+
+func errSilent(service string, waited time.Duration) error {
+	return httpjson.Errorf(http.StatusGatewayTimeout, "the %s gave no answer in %v", service, waited)
 }
 
 func (s *service) health(r *http.Request) (any, error) {
@@ -58,7 +69,7 @@ func (s *service) health(r *http.Request) (any, error) {
 		probes.Go(func() {
 			state := "ok"
 			if err := probe(ctx); errors.Is(err, context.DeadlineExceeded) {
-				state = "the " + name + " gave no answer in " + probeTimeout.String()
+				state = errSilent(name, probeTimeout).Error()
 			} else if err != nil {
 				state = explain(err).Message
 			}
