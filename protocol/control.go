@@ -1,5 +1,7 @@
 package protocol
 
+import "net/http"
+
 // TunnelVersion changes when a manager can no longer drive an older node. The
 // manager then restarts the sandbox, which runs today's node.
 const TunnelVersion = 1
@@ -59,3 +61,9 @@ const (
 	// dials for a tunnel, at its start and on SIGUSR1.
 	NodeLinkDir = "/.toolserver-link"
 )
+
+// IsPassive reports whether a request only watches a session, and so neither
+// wakes it nor keeps it awake.
+func IsPassive(path string, header http.Header) bool {
+	return path == "/health" || path == "/mcp" && header.Get("Mcp-Method") == "subscriptions/listen"
+}

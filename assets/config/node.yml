@@ -36,3 +36,28 @@ filesystem:
 web:
   user_agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36
   timeout: 30
+
+# The manager alone reads the rest. No key enters a sandbox.
+
+search:
+  engine: ""
+  endpoint: ""
+  api_key: ""
+
+bing:
+  endpoint: ""
+  api_key: ""
+
+# Embeddings for /retrieving_tools. Off until a key or another endpoint is set.
+retriver:
+  endpoint: https://api.openai.com/v1/embeddings
+  api_key: ""
+  headers: {}
+  payload:
+    model: text-embedding-3-small
+
+rapidapi:
+  endpoint: ""
+  api_key: ""
+  api_infos_json: ""
+  api_raw_json: ""

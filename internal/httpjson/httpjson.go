@@ -125,19 +125,36 @@ func Read(r *http.Request, limit int64, into any) error {
 }
 
 // Decode is Read for a body in hand.
-func Decode(body []byte, into any) error {
+func Decode(body []byte, into any) error { return decode(body, into, json.Unmarshal) }
+
+// DecodeStrictly is Decode that refuses a field that into lacks.
+func DecodeStrictly(body []byte, into any) error {
+	if err := Decode(body, into); err != nil {
+		return err
+	}
+	return decode(body, into, func(body []byte, into any) error {
+		decoder := json.NewDecoder(bytes.NewReader(body))
+		decoder.DisallowUnknownFields()
+		return decoder.Decode(into)
+	})
+}
+
+func decode(body []byte, into any, unmarshal func([]byte, any) error) error {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if len(body) == 0 {
 		return nil
 	}
-	err := json.Unmarshal(body, into)
+	err := unmarshal(body, into)
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return Invalid(mistyped.Field, "type_error", fmt.Sprintf("expected %s, got %s", jsonType(mistyped.Type), mistyped.Value))
 	}
-	if err != nil {
-		return Invalid("", "json_invalid", "the body is not valid JSON: "+err.Error())
+	if err == nil {
+		return nil
 	}
-	return nil
+	if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+		return Invalid(strings.Trim(field, `"`), "extra_forbidden", "unknown field")
+	}
+	return Invalid("", "json_invalid", "the body is not valid JSON: "+err.Error())
 }
 
 func jsonType(t reflect.Type) string {

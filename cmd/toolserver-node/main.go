@@ -1,0 +1,87 @@
+// Command toolserver-node is the first process of a sandbox. With the argument
+// "relay" it joins its standard input and output to that process instead.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/toolserver/toolserver/node"
+	"github.com/toolserver/toolserver/node/proc"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+const (
+	// closePatience bounds the tidying up, since the sandbox's end takes all processes with it.
+	closePatience = 2 * time.Second
+	// startPatience is how long the relay waits for a node that has only just been started.
+	startPatience = 20 * time.Second
+)
+
+func main() {
+	run := serve
+	if len(os.Args) > 1 && os.Args[1] == "relay" {
+		run = relay
+	}
+	if err := run(os.Getenv(protocol.EnvSandboxID)); err != nil {
+		fmt.Fprintln(os.Stderr, "toolserver-node:", err)
+		os.Exit(1)
+	}
+}
+
+func serve(sandboxID string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	callBack := make(chan os.Signal, 1)
+	signal.Notify(callBack, syscall.SIGUSR1)
+	// Go would end on these, and a command in the sandbox may send them.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGHUP)
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", node.RelayAddress(sandboxID))
+	if err != nil {
+		return err
+	}
+	n := node.New(sandboxID, protocol.NodeStateDir)
+	// These last until the process ends, so that closing calls can still answer.
+	life := context.WithoutCancel(ctx)
+	go proc.ReapOrphans(life)
+	go n.CallBack(life, protocol.NodeLinkDir, callBack)
+	go n.Listen(life, listener)
+	<-ctx.Done()
+
+	closed := make(chan error, 1)
+	go func() { closed <- n.Close() }()
+	select {
+	case err := <-closed:
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "toolserver-node: closing:", err)
+		}
+	case <-time.After(closePatience):
+	}
+	return nil
+}
+
+func relay(sandboxID string) error {
+	var dialer net.Dialer
+	conn, err := dialer.Dial("unix", node.RelayAddress(sandboxID))
+	for deadline := time.Now().Add(startPatience); err != nil; conn, err = dialer.Dial("unix", node.RelayAddress(sandboxID)) {
+		if time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	ended := make(chan error, 2)
+	pass := func(to io.Writer, from io.Reader) {
+		_, err := io.Copy(to, from)
+		ended <- err
+	}
+	go pass(conn, os.Stdin)
+	go pass(os.Stdout, conn)
+	proc.ReserveThreads()
+	return <-ended
+}

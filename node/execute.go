@@ -1,0 +1,84 @@
+package node
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/node/calls"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func (a *api) executeTool(w http.ResponseWriter, r *http.Request) {
+	req, err := readCall(r)
+	if err != nil {
+		httpjson.WriteError(w, err)
+		return
+	}
+	var events *httpjson.Events
+	req.ToEnd = httpjson.WantsEvents(r)
+	req.OnStart = func(id string) {
+		if events == nil {
+			w.Header().Set(protocol.HeaderCallID, id)
+		}
+		if req.ToEnd {
+			if events == nil {
+				events = new(httpjson.StartEvents(w))
+			}
+			_ = events.Send(protocol.EventCall, protocol.CallRef{CallID: id})
+		}
+	}
+	if req.ToEnd {
+		req.OnOutput = func(text string) { _ = events.Send(protocol.EventOutput, protocol.OutputEvent{Text: text}) }
+	}
+	reply := a.calls.Execute(r.Context(), req)
+	if events != nil {
+		_ = events.Send(protocol.EventResult, protocol.ResultEvent(reply))
+		return
+	}
+	if reply.Status == http.StatusTooManyRequests {
+		w.Header().Set("Retry-After", "1")
+	}
+	httpjson.WriteRaw(w, reply.Status, reply.Body)
+}
+
+func readCall(r *http.Request) (calls.Request, error) {
+	var call protocol.ToolCall
+	if err := httpjson.Read(r, protocol.MaxBodyBytes, &call); err != nil {
+		return calls.Request{}, err
+	}
+	if call.ToolName == "" {
+		return calls.Request{}, httpjson.Invalid("tool_name", "missing", "this field is required")
+	}
+	// A client may send env_name again with a 450's next_calling.
+	name := call.ToolName
+	if call.EnvName != "" && name != protocol.WaitTool && name != protocol.CancelTool {
+		name = call.EnvName + "_" + strings.TrimPrefix(name, call.EnvName+"_")
+	}
+	hold, err := preferredHold(r.Header.Get("Prefer"))
+	return calls.Request{
+		Tool:      name,
+		Arguments: call.Arguments,
+		ID:        r.Header.Get(protocol.HeaderCallID),
+		Key:       r.Header.Get(protocol.HeaderIdempotencyKey),
+		Hold:      hold,
+	}, err
+}
+
+const maxHoldSeconds = 24 * 60 * 60
+
+// preferredHold reads wait=N from a Prefer header, and gives nil without one.
+func preferredHold(header string) (*time.Duration, error) {
+	for _, preference := range strings.FieldsFunc(header, func(r rune) bool { return r == ',' || r == ';' }) {
+		if name, value, _ := strings.Cut(preference, "="); strings.EqualFold(strings.TrimSpace(name), "wait") {
+			seconds, err := strconv.ParseFloat(strings.Trim(value, ` "`), 64)
+			if err != nil || !(seconds >= 0) {
+				return nil, httpjson.Errorf(http.StatusBadRequest, "the Prefer header's wait must be a number of seconds, not %.40q", value)
+			}
+			return new(protocol.Seconds(min(seconds, maxHoldSeconds)).Duration()), nil
+		}
+	}
+	return nil, nil
+}

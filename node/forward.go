@@ -1,0 +1,43 @@
+package node
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/internal/splice"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// forward turns the request's connection into one to a port of the sandbox.
+func forward(w http.ResponseWriter, r *http.Request) {
+	port := r.URL.Query().Get("port")
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		httpjson.WriteError(w, httpjson.Errorf(http.StatusUnprocessableEntity, "the port must be from 1 to 65535, not %.20q", port))
+		return
+	}
+	if r.Header.Get("Upgrade") != protocol.UpgradeTCP {
+		httpjson.WriteError(w, httpjson.Errorf(http.StatusUpgradeRequired, "this route needs the header Upgrade: %s", protocol.UpgradeTCP))
+		return
+	}
+	var dialer net.Dialer
+	server, err := dialer.DialContext(r.Context(), "tcp", "127.0.0.1:"+port)
+	if err != nil {
+		// A server that binds "localhost" may have only this address.
+		server, err = dialer.DialContext(r.Context(), "tcp", "[::1]:"+port)
+	}
+	if err != nil {
+		httpjson.WriteError(w, httpjson.Errorf(http.StatusBadGateway, "nothing listens on port %s in the sandbox", port))
+		return
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		httpjson.WriteError(w, errors.Join(err, server.Close()))
+		return
+	}
+	_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol.UpgradeTCP+"\r\n\r\n")
+	splice.Join(splice.Hijacked{Conn: conn, Reader: buffered.Reader}, server)
+}

@@ -1,0 +1,61 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+// RelayAddress is where the relay finds the node. The socket is abstract, so
+// no command in the sandbox can delete it.
+func RelayAddress(sandboxID string) string { return "@toolserver-" + sandboxID }
+
+// Listen serves each connection of listener as a tunnel, until ctx ends.
+func (n *Node) Listen(ctx context.Context, listener net.Listener) {
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	var tunnels sync.WaitGroup
+	defer tunnels.Wait()
+	for {
+		conn, err := accept(listener)
+		if err != nil {
+			return
+		}
+		tunnels.Go(func() { n.Serve(ctx, conn) })
+	}
+}
+
+// accept fails only once the listener is closed. Other errors, such as a lack
+// of descriptors, pass.
+func accept(listener net.Listener) (net.Conn, error) {
+	for {
+		conn, err := listener.Accept()
+		if err == nil || errors.Is(err, net.ErrClosed) {
+			return conn, err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// CallBack dials each socket in dir and serves it as a tunnel, now and on each
+// signal, until ctx ends.
+func (n *Node) CallBack(ctx context.Context, dir string, signals <-chan os.Signal) {
+	var tunnels sync.WaitGroup
+	defer tunnels.Wait()
+	for {
+		sockets, _ := filepath.Glob(filepath.Join(dir, "*.sock"))
+		for _, socket := range sockets {
+			if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); err == nil {
+				tunnels.Go(func() { n.Serve(ctx, conn) })
+			}
+		}
+		select {
+		case <-signals:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,66 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"github.com/toolserver/toolserver/node/calls"
+	"github.com/toolserver/toolserver/node/tool"
+	"github.com/toolserver/toolserver/node/trust"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+const restartNotice = "[The session was restarted. Its files are kept, but its shells, background processes and notebook variables are gone.]"
+
+// start sets the sandbox up, on the first hello.
+func (n *Node) start(hello protocol.Hello) (*api, error) {
+	for _, dir := range []string{n.stateDir, hello.Settings.Filesystem.WorkDirectory} {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return nil, err
+		}
+	}
+	restarted, err := n.markState()
+	if err != nil {
+		return nil, err
+	}
+	// A session with a full disk must still start, so that its user can free some.
+	if err := trust.Install(hello.ExtraCAs); err != nil {
+		slog.Error("installing the extra certificates", "error", err)
+	}
+	proxy, err := n.startProxy()
+	if err != nil {
+		return nil, err
+	}
+	host := tool.Host{Settings: hello.Settings, StateDir: n.stateDir, Registry: &tool.Registry{}, Manager: n.managerClient(), Web: proxy.client()}
+	started, err := newAPI(host, proxy)
+	if err != nil {
+		return nil, errors.Join(err, proxy.Close())
+	}
+	if restarted && !hello.Reconnected {
+		started.calls.Announce(restartNotice)
+	}
+	if hello.StartDocker {
+		startDocker(n.stateDir)
+	}
+	return started, nil
+}
+
+// markState reports whether this sandbox has run before. State that came with
+// a snapshot is another sandbox's, and so are its idempotency keys.
+func (n *Node) markState() (restarted bool, err error) {
+	marker := filepath.Join(n.stateDir, "sandbox")
+	if owner, err := os.ReadFile(marker); err == nil && string(owner) == n.sandboxID {
+		return true, nil
+	}
+	if err := os.Remove(calls.JournalPath(n.stateDir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if err := os.WriteFile(marker, []byte(n.sandboxID), 0o600); err != nil {
+		return false, fmt.Errorf("writing its state: %w", err)
+	}
+	return false, nil
+}
