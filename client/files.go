@@ -1,31 +1,18 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"io"
-	"mime/multipart"
 	"net/http"
 	"net/url"
-	"path"
 
 	"github.com/toolserver/toolserver/protocol"
 )
 
 // Upload streams content to a path in the workspace. The file appears whole or not at all.
 func (s *Session) Upload(ctx context.Context, filePath string, content io.Reader) error {
-	var frame bytes.Buffer
-	form := multipart.NewWriter(&frame)
-	if _, err := form.CreateFormFile("file", path.Base(filePath)); err != nil {
-		return err
-	}
-	head := bytes.Clone(frame.Next(frame.Len()))
-	if err := form.Close(); err != nil {
-		return err
-	}
-	header := http.Header{"Content-Type": {form.FormDataContentType()}}
-	resp, err := s.client.Do(ctx, http.MethodPost, s.path("/upload_file?path="+url.QueryEscape(filePath)), header,
-		io.MultiReader(bytes.NewReader(head), content, &frame))
+	header := http.Header{"Content-Type": {"application/octet-stream"}}
+	resp, err := s.client.Do(ctx, http.MethodPost, s.path("/upload_file?path="+url.QueryEscape(filePath)), header, content)
 	if _, err := expect(http.StatusOK, resp, err); err != nil {
 		return err
 	}

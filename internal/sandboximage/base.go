@@ -57,7 +57,7 @@ func pullOfficial(ctx context.Context, cli *client.Client, options Options, prog
 	if err != nil {
 		return err
 	}
-	return follow(stream, progress)
+	return Follow(stream, progress)
 }
 
 func exists(ctx context.Context, cli *client.Client, tag string) bool {
@@ -112,5 +112,5 @@ func bootstrap(ctx context.Context, cli *client.Client, tag, packages string, pr
 	if err != nil {
 		return err
 	}
-	return follow(stream, progress)
+	return Follow(stream, progress)
 }

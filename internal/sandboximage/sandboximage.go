@@ -111,7 +111,7 @@ func buildImage(ctx context.Context, cli *client.Client, options Options, progre
 	if err != nil {
 		return err
 	}
-	return follow(reply.Body, progress)
+	return Follow(reply.Body, progress)
 }
 
 // buildContext packs the embedded recipe. The same files always give the same bytes.
@@ -130,9 +130,9 @@ func digest(data []byte) string {
 	return fmt.Sprintf("%.6x", sha256.Sum256(data))
 }
 
-// follow copies an engine's stream of messages to progress, and closes it. The engine
+// Follow copies an engine's stream of messages to progress, and closes it. The engine
 // reports a failed build, pull or import there, after it has answered 200.
-func follow(stream io.ReadCloser, progress io.Writer) error {
+func Follow(stream io.ReadCloser, progress io.Writer) error {
 	defer stream.Close()
 	for messages := json.NewDecoder(stream); ; {
 		var message struct{ Stream, Error string }

@@ -89,7 +89,7 @@ func allowOrigin(w http.ResponseWriter, r *http.Request, origin string) bool {
 	header.Add("Vary", "Origin")
 	header.Set("Access-Control-Allow-Origin", origin)
 	header.Set("Access-Control-Allow-Credentials", "true")
-	header.Set("Access-Control-Expose-Headers", "Retry-After, X-Call-Id, Content-Disposition")
+	header.Set("Access-Control-Expose-Headers", "Retry-After, X-Call-Id, Content-Disposition, Mcp-Session-Id")
 	method := r.Header.Get("Access-Control-Request-Method")
 	if r.Method != http.MethodOptions || method == "" {
 		return false

@@ -1,0 +1,52 @@
+# The manager. A file of this name in --config DIR names only what it changes.
+
+host: 127.0.0.1
+ports: [8080, 8000]
+api_keys: []
+private_network: false
+allowed_hosts: []
+cors_origins: []
+
+# Where a browser that opens / is sent. `toolserver up` fills it in.
+console_url: ""
+# Previews are served at PORT-TOKEN.<this URL's host>. Empty means localhost, on the first port.
+preview_url: ""
+
+runtime: docker
+builtin_monitor: true
+# Sessions that have been closed this long are released. 0 keeps them for ever.
+retention_days: 0
+
+limits:
+  sessions: 1000
+  sessions_per_tenant: 250
+  snapshots_per_tenant: 200
+
+node:
+  creation_wait_seconds: 30
+  idling_close_minutes: 30
+  health_check: true
+  health_check_interval: 30
+  allow_unsafe: false
+
+# The profile named "default". Other profiles take its image and limits, unless they set their own.
+sandbox:
+  image: toolserver-sandbox:latest
+  memory: 4g
+  cpus: 4
+  processes: 2048
+  disk: 30g
+  pool_size: 2
+
+profiles: {}
+
+egress:
+  enabled: true
+  allow: []
+  deny: []
+  allow_private: []
+  upstream_proxy: ""
+  no_proxy: []
+  upstream_resolves: false
+  ca_files: []
+  max_connections: 200

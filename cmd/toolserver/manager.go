@@ -1,0 +1,32 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/manager"
+	"github.com/toolserver/toolserver/manager/settings"
+)
+
+func init() {
+	register(managerCommand("manager", "Run the manager alone", manager.Run))
+	register(managerCommand("monitor", "Run the monitor alone, for managers with builtin_monitor: false", manager.Monitor))
+}
+
+func managerCommand(name, short string, run func(context.Context, settings.Settings, string) error) func(*globals) *cobra.Command {
+	return func(g *globals) *cobra.Command {
+		return &cobra.Command{
+			Use:   name,
+			Short: short,
+			Args:  cobra.NoArgs,
+			RunE: traced(name, func(ctx context.Context) error {
+				s, err := settings.Load(g.configDir)
+				if err != nil {
+					return err
+				}
+				return run(ctx, s, g.dataDir)
+			}),
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/toolserver/toolserver/agents"
+	"github.com/toolserver/toolserver/gateway"
+	"github.com/toolserver/toolserver/internal/tracing"
+	"github.com/toolserver/toolserver/manager"
+	"github.com/toolserver/toolserver/manager/settings"
+)
+
+func init() { register(newUpCommand) }
+
+func newUpCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "up",
+		Short: "Run the manager, the gateway and the agents in one process",
+		Args:  cobra.NoArgs,
+		RunE:  traced("toolserver", func(ctx context.Context) error { return up(ctx, g) }),
+	}
+}
+
+// traced runs a service with tracing set up.
+func traced(service string, run func(context.Context) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		stop, err := tracing.Setup(cmd.Context(), service)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		return run(cmd.Context())
+	}
+}
+
+func up(ctx context.Context, g *globals) error {
+	m, managerErr := settings.Load(g.configDir)
+	gw, gatewayErr := gateway.LoadSettings(g.configDir)
+	a, agentsErr := agents.LoadSettings(g.configDir)
+	if err := cmp.Or(managerErr, gatewayErr, agentsErr); err != nil {
+		return err
+	}
+	if len(gw.Ports) == 0 || len(a.Ports) == 0 {
+		return errors.New("ports is empty in gateway.yml or agents.yml: name at least one")
+	}
+	// Keys in manager.yml must not leave the other two doors open.
+	if len(gw.APIKeys) == 0 {
+		gw.APIKeys = m.APIKeys
+	}
+	if len(a.APIKeys) == 0 {
+		a.APIKeys = m.APIKeys
+	}
+	a.ToolServerURL = cmp.Or(a.ToolServerURL, m.LocalURL(m.Ports[0]))
+	a.GatewayURL = cmp.Or(a.GatewayURL, gw.LocalURL(gw.Ports[0]))
+	m.ConsoleURL = cmp.Or(m.ConsoleURL, fmt.Sprintf("http://:%d/", a.Ports[0]))
+
+	services, ctx := errgroup.WithContext(ctx)
+	services.Go(func() error { return manager.Run(ctx, m, g.dataDir) })
+	services.Go(func() error { return gateway.Run(ctx, gw, g.dataDir) })
+	services.Go(func() error { return agents.Run(ctx, a, g.dataDir) })
+	return services.Wait()
+}

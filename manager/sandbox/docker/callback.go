@@ -1,0 +1,122 @@
+package docker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/toolserver/toolserver/manager/sandbox"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// callBackPatience is how long a node has to call back before the relay is used.
+const callBackPatience = 2 * time.Second
+
+var errNoCallBack = errors.New("the node did not call back")
+
+// findLinkRoot returns a folder that the engine can mount, or "". That rules
+// out an engine on another machine or in a VM, and a manager in a container.
+func (r *Runtime) findLinkRoot(ctx context.Context, dataDir string) string {
+	confined := slices.ContainsFunc(r.info.SecurityOptions, func(option string) bool {
+		return strings.Contains(option, "selinux") || strings.Contains(option, "userns")
+	})
+	root, err := filepath.Abs(filepath.Join(dataDir, "links"))
+	if err != nil || dataDir == "" || confined || runtime.GOOS != "linux" || r.info.DefaultRuntime != "runc" ||
+		strings.Contains(root, ":") || strings.Contains(r.info.OperatingSystem, "Docker Desktop") {
+		return ""
+	}
+	if err = os.MkdirAll(root, 0o700); err == nil {
+		var probe string
+		if probe, err = os.MkdirTemp(root, "probe"); err == nil {
+			defer os.Remove(probe)
+			// The engine refuses a bind whose source it cannot see.
+			bind := mount.Mount{Type: mount.TypeBind, Source: probe, Target: protocol.NodeLinkDir, ReadOnly: true}
+			err = r.withHelper(ctx, bind, func(string) error { return nil })
+		}
+	}
+	if err != nil {
+		slog.Debug("tunnels will use the relay", "reason", err)
+		return ""
+	}
+	return root
+}
+
+// linkDir is the sandbox's own folder of sockets, or "" where it gets none.
+// The sandbox sees it read-only, and it holds nothing else.
+func (r *Runtime) linkDir(spec sandbox.Spec) string {
+	if r.linkRoot == "" || spec.Profile.RuntimeClass != "" {
+		return ""
+	}
+	return filepath.Join(r.linkRoot, spec.ID)
+}
+
+func makeLinkDir(dir string) error { return os.MkdirAll(dir, 0o700) }
+
+func (r *Runtime) removeLinkDir(id string) error {
+	if r.linkRoot == "" {
+		return nil
+	}
+	return os.RemoveAll(filepath.Join(r.linkRoot, id))
+}
+
+// awaitCallBack listens on a new socket and signals the node to dial it.
+func (r *Runtime) awaitCallBack(ctx context.Context, id, dir string) (net.Conn, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		// A manager with another data folder made this sandbox.
+		return nil, errNoCallBack
+	}
+	defer folder.Close()
+	// A socket's path holds only 107 bytes, so this one goes through the open folder.
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s.sock", folder.Fd(), rand.Text()))
+	if err != nil {
+		return nil, errNoCallBack
+	}
+	defer listener.Close()
+
+	waiting, giveUp := context.WithCancelCause(ctx)
+	signalled := make(chan struct{})
+	defer func() {
+		giveUp(nil)
+		<-signalled
+	}()
+	go func() {
+		defer close(signalled)
+		giveUp(r.signalAndWait(waiting, id))
+		_ = listener.Close()
+	}()
+	conn, err := listener.Accept()
+	if err != nil {
+		giveUp(errNoCallBack)
+		return nil, context.Cause(waiting)
+	}
+	return conn, nil
+}
+
+// signalAndWait returns why no call back is to be expected any more.
+func (r *Runtime) signalAndWait(ctx context.Context, id string) error {
+	if err := r.cli.ContainerKill(ctx, r.name(id), "SIGUSR1"); err != nil {
+		return fmt.Errorf("signalling the node: %w", goneIfNotFound(err))
+	}
+	ctx, cancel := context.WithTimeout(ctx, callBackPatience)
+	defer cancel()
+	exited, failed := r.cli.ContainerWait(ctx, r.name(id), container.WaitConditionNotRunning)
+	select {
+	case exit := <-exited:
+		return fmt.Errorf("the node ended with status %d", exit.StatusCode)
+	case <-failed:
+		return errNoCallBack
+	}
+}

@@ -1,0 +1,99 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"github.com/toolserver/toolserver/protocol"
+)
+
+const (
+	nodePath = protocol.NodeDir + "/node"
+	// helperPatience is how long another manager's helper may be in the way
+	// before it counts as left over.
+	helperPatience = 5 * time.Second
+)
+
+func (r *Runtime) nodeMount(readOnly bool) mount.Mount {
+	return mount.Mount{
+		Type: mount.TypeVolume, Source: "toolserver-node-" + r.deployment, Target: protocol.NodeDir, ReadOnly: readOnly,
+		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: r.labels()},
+	}
+}
+
+// installNode puts today's node in the volume that all sandboxes mount. It
+// fills the slot that is not in use and then moves a link, so that no sandbox
+// starts on half a program.
+func (r *Runtime) installNode(ctx context.Context) error {
+	err := r.withHelper(ctx, r.nodeMount(false), func(helper string) error {
+		linkTarget := func(name string) string {
+			stat, _ := r.cli.ContainerStatPath(ctx, helper, path.Join(protocol.NodeDir, name))
+			return path.Base(stat.LinkTarget)
+		}
+		digest := fmt.Sprintf("%x", sha256.Sum256(r.node))
+		if linkTarget("digest") == digest {
+			return nil
+		}
+		slot := "toolserver-node-a"
+		if linkTarget("node") == slot {
+			slot = "toolserver-node-b"
+		}
+		var archive bytes.Buffer
+		entries := tar.NewWriter(&archive)
+		err := entries.WriteHeader(&tar.Header{Name: slot, Mode: 0o755, Size: int64(len(r.node))})
+		if err == nil {
+			_, err = entries.Write(r.node)
+		}
+		if err := errors.Join(err,
+			entries.WriteHeader(&tar.Header{Name: "node", Typeflag: tar.TypeSymlink, Linkname: slot}),
+			entries.WriteHeader(&tar.Header{Name: "digest", Typeflag: tar.TypeSymlink, Linkname: digest}),
+			entries.Close()); err != nil {
+			return err
+		}
+		return r.cli.CopyToContainer(ctx, helper, protocol.NodeDir, &archive, container.CopyToContainerOptions{})
+	})
+	if err != nil {
+		return fmt.Errorf("installing the node: %w", err)
+	}
+	return nil
+}
+
+// withHelper makes a container that never runs, through which work reaches a
+// mount. Its fixed name lets one manager in at a time.
+func (r *Runtime) withHelper(ctx context.Context, target mount.Mount, work func(helper string) error) error {
+	r.installing.Lock()
+	defer r.installing.Unlock()
+	name := "toolserver-helper-" + r.deployment
+	config := &container.Config{Image: r.helperImage, Entrypoint: []string{"/none"}, Labels: r.labels()}
+	host := &container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{target}}
+	for {
+		created, err := r.cli.ContainerCreate(ctx, config, host, nil, nil, name)
+		if err == nil {
+			return errors.Join(work(created.ID), r.removeContainer(context.WithoutCancel(ctx), created.ID))
+		} else if !errdefs.IsConflict(err) {
+			return err
+		}
+		if other, err := r.cli.ContainerInspect(ctx, name); err == nil {
+			patient, cancel := context.WithTimeout(ctx, helperPatience)
+			removed, failed := r.cli.ContainerWait(patient, other.ID, container.WaitConditionRemoved)
+			select {
+			case <-removed:
+			case <-failed:
+			}
+			cancel()
+			if err := r.removeContainer(ctx, other.ID); err != nil {
+				return err
+			}
+		}
+	}
+}

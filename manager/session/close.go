@@ -1,0 +1,147 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/auth"
+)
+
+// Close stops the caller's session, and keeps its files.
+func (s *Sessions) Close(ctx context.Context, caller auth.Caller, nodeID string) error {
+	return s.withSession(ctx, caller, nodeID, func(ctx context.Context, record Record) error {
+		if record.Reason == byDisappears.reason {
+			return nil
+		}
+		_, err := s.stop(ctx, record, byUser)
+		return err
+	})
+}
+
+// Release deletes the caller's session and its files.
+func (s *Sessions) Release(ctx context.Context, caller auth.Caller, nodeID string) error {
+	return s.withSession(ctx, caller, nodeID, s.discard)
+}
+
+// Retire closes the session of a node that has agreed to stop for idleness.
+func (s *Sessions) Retire(ctx context.Context, link *Link) error {
+	return s.stopLinked(ctx, link, byIdleness)
+}
+
+// stopLinked closes the run that link belongs to, if that is still the current one.
+func (s *Sessions) stopLinked(ctx context.Context, link *Link, why closing) error {
+	unlock, err := s.locks.lock(ctx, link.Record().ID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	defer link.close()
+	step, cancel := s.step()
+	defer cancel()
+	if _, err = s.stop(step, link.Record(), why); errors.Is(err, errMoved) {
+		return nil
+	}
+	return unavailable(err)
+}
+
+func (r *Record) close(why closing, stopper string) {
+	if r.State != Closed {
+		r.ClosedAt = time.Now().UTC()
+	}
+	r.State, r.Reason, r.Resumes, r.Manager = Closed, why.reason, why.resumes, stopper
+}
+
+// stop closes a session. The record names this manager until the sandbox has
+// stopped, so that no other starts it in between. The caller holds its lock.
+func (s *Sessions) stop(ctx context.Context, record Record, why closing) (Record, error) {
+	if record.State == Closed && s.isOtherLiveManager(ctx, record.Manager) {
+		sleep(ctx, settlePause)
+		return record, errMoved
+	}
+	record, err := s.change(ctx, record, func(record *Record) { record.close(why, s.me) })
+	if err != nil {
+		return record, err
+	}
+	slog.Debug("session closed", "sandbox", record.ID, "reason", why.reason)
+	s.unlink(record.ID)
+	if err := s.Runtime.Stop(ctx, record.ID); err != nil {
+		return record, err
+	}
+	return s.change(ctx, record, func(record *Record) { record.Manager = "" })
+}
+
+// discard removes a sandbox and then its record, unless that has moved on from
+// what was seen. Nothing else removes a sandbox. The caller holds its lock.
+func (s *Sessions) discard(ctx context.Context, seen Record) error {
+	record, err := s.change(ctx, seen, func(record *Record) { record.State = Releasing })
+	if err != nil {
+		return err
+	}
+	s.unlink(record.ID)
+	if err := s.Runtime.Remove(ctx, record.ID); err != nil {
+		return err
+	}
+	if record.Snapshot == record.ID {
+		if err := s.Runtime.DeleteSnapshot(ctx, record.ID); err != nil {
+			return err
+		}
+	}
+	if record.Name != "" {
+		if err := s.forgetName(ctx, record); err != nil {
+			return err
+		}
+	}
+	return s.records.Delete(ctx, record.ID)
+}
+
+// discardNow is discard for a sandbox that is nobody's, where the monitor makes up for a failure.
+func (s *Sessions) discardNow(record Record) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
+	defer cancel()
+	unlock, err := s.locks.lock(ctx, record.ID)
+	if err == nil {
+		defer unlock()
+		err = s.discard(ctx, record)
+	}
+	if err != nil && !errors.Is(err, errMoved) {
+		slog.Warn("an unused sandbox will be removed later", "sandbox", record.ID, "error", err)
+		s.unlink(record.ID)
+	}
+}
+
+func (s *Sessions) discardLater(record Record) { s.spawn(func() { s.discardNow(record) }) }
+
+// Prune returns the caller's sessions that have been closed for that many days.
+// With release, it releases those that it approves of, and returns only them.
+func (s *Sessions) Prune(ctx context.Context, caller auth.Caller, days float64, release func(Record) bool) ([]Record, error) {
+	records, err := s.List(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	old := func(record Record) bool {
+		return record.State == Closed && time.Since(record.ClosedAt).Hours() >= 24*days
+	}
+	var pruned []Record
+	for _, listed := range records {
+		switch {
+		case !old(listed):
+		case release == nil:
+			pruned = append(pruned, listed)
+		case release(listed):
+			err := s.withSession(ctx, caller, listed.NodeID, func(ctx context.Context, record Record) error {
+				if !old(record) {
+					return UnknownError{}
+				}
+				return s.discard(ctx, record)
+			})
+			if err == nil {
+				pruned = append(pruned, listed)
+			} else if !errors.As(err, new(UnknownError)) {
+				return pruned, err
+			}
+		}
+	}
+	return pruned, nil
+}
