@@ -93,7 +93,7 @@ type budgetState struct {
 func (b *budgets) state(ctx context.Context, caller auth.Caller) (*budgetState, error) {
 	limit, limited := b.limit(caller)
 	if !limited {
-		return nil, nil //nolint:nilnil // No budget is no error.
+		return nil, nil
 	}
 	reading, cancel := context.WithTimeout(ctx, storePatience)
 	defer cancel()

@@ -57,7 +57,7 @@ func newCatalogue(ctx context.Context, settings Settings, client *http.Client) (
 		return nil, err
 	}
 	names := slices.Sorted(maps.Keys(settings.Models))
-	rank := func(name string) uint { return uint(slices.Index(builtIn, name)) } //nolint:gosec // -1 is meant to come last.
+	rank := func(name string) uint { return uint(slices.Index(builtIn, name)) } // -1 is meant to come last.
 	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(rank(a), rank(b)) })
 
 	c := &catalogue{byName: map[string]*model{}}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"io"
 	"log/slog"
 	"net/http"
@@ -50,6 +51,9 @@ func TestMain(m *testing.M) {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
+	}
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
 	}
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	m.Run()

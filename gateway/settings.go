@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"strings"
 	"time"
 
@@ -98,6 +99,10 @@ func LoadSettings(configDir string) (Settings, error) {
 	}
 	models := map[string]ModelSettings{}
 	for name, model := range settings.Models {
+		// A default that the file left alone must not clash with the file's "OpenAI".
+		if builtIn, ok := defaults.Models[name]; ok && reflect.DeepEqual(model, builtIn) {
+			continue
+		}
 		name = strings.ToLower(strings.TrimSpace(name))
 		if _, taken := models[name]; taken {
 			return settings, fmt.Errorf("gateway.yml: two models are named %s, since letter case does not count", name)

@@ -69,7 +69,7 @@ func (t *turn) run(ctx context.Context, req *protocol.GenerateRequest) (*protoco
 func (t *turn) delay(failed *failure, retries int) (delay time.Duration, again bool) {
 	policy := t.settings.Retry
 	backoff := min(policy.FirstDelay*Seconds(math.Exp2(float64(min(retries, 32)))), policy.MaxDelay)
-	delay = cmp.Or(failed.retryAfter, (backoff * Seconds(1-rand.Float64()/4)).duration()) //nolint:gosec // Jitter is no secret.
+	delay = cmp.Or(failed.retryAfter, (backoff * Seconds(1-rand.Float64()/4)).duration())
 	return delay, failed.transient && !t.streamed && retries < policy.MaxRetries && delay <= policy.MaxDelay.duration() && delay < time.Until(t.deadline)
 }
 

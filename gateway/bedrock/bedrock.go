@@ -45,7 +45,7 @@ type bedrock struct {
 func New(ctx context.Context, config provider.Config) (provider.Provider, error) {
 	account, err := awsconfig.LoadDefaultConfig(ctx, awsconfig.WithRegion(config.Region), awsconfig.WithDefaultRegion("us-east-1"), awsconfig.WithLogger(logging.Nop{}))
 	if err != nil {
-		return provider.Unconfigured("mend the AWS settings: " + err.Error()), nil //nolint:nilerr // The other providers can still serve.
+		return provider.Unconfigured("mend the AWS settings: " + err.Error()), nil // The other providers can still serve.
 	}
 	b := &bedrock{model: config.Model}
 	b.client = bedrockruntime.NewFromConfig(account, func(options *bedrockruntime.Options) {

@@ -57,7 +57,7 @@ func inference(req *protocol.GenerateRequest) *types.InferenceConfiguration {
 		config.TopP = new(float32(*req.TopP))
 	}
 	if req.MaxTokens != nil {
-		config.MaxTokens = new(int32(*req.MaxTokens)) //nolint:gosec // The gateway has checked its range.
+		config.MaxTokens = new(int32(*req.MaxTokens)) // The gateway has checked its range.
 	}
 	return config
 }

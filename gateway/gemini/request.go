@@ -33,7 +33,7 @@ func request(req *protocol.GenerateRequest) ([]*genai.Content, *genai.GenerateCo
 		config.TopP = new(float32(*req.TopP))
 	}
 	if req.MaxTokens != nil {
-		config.MaxOutputTokens = int32(*req.MaxTokens) //nolint:gosec // The gateway has checked its range.
+		config.MaxOutputTokens = int32(*req.MaxTokens) // The gateway has checked its range.
 	}
 	if level, set := thinkingLevels[req.ReasoningEffort]; set {
 		config.ThinkingConfig = &genai.ThinkingConfig{ThinkingLevel: level}

@@ -1,0 +1,149 @@
+package gateway
+
+import (
+	"context"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/toolserver/toolserver/gateway/providertest"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func TestTheKeyCoversAllThatShapesAReply(t *testing.T) {
+	r := newRig(t, "")
+	changes := map[string]func(*request){
+		"Model":             func(req *request) { req.Model = "gemini" },
+		"Messages":          func(req *request) { req.Messages[0].Images = []protocol.ModelImage{png} },
+		"Tools":             func(req *request) { req.Tools = tools[:1] },
+		"ToolChoice":        func(req *request) { req.ToolChoice = "none" },
+		"Temperature":       func(req *request) { req.Temperature = new(0.0) },
+		"TopP":              func(req *request) { req.TopP = new(0.0) },
+		"MaxTokens":         func(req *request) { req.MaxTokens = new(99) },
+		"Stop":              func(req *request) { req.Stop = []string{"x"} },
+		"ParallelToolCalls": func(req *request) { req.ParallelToolCalls = new(false) },
+		"ReasoningEffort":   func(req *request) { req.ReasoningEffort = "high" },
+		"ResponseSchema":    func(req *request) { req.ResponseSchema = []byte("{}") },
+		"StrictSchema":      func(req *request) { req.StrictSchema = true },
+		"UseCache":          func(req *request) { req.UseCache = new(false) },
+		"Stream":            func(req *request) { req.Stream, req.Model = true, "GPT-4o" },
+	}
+	base := func() request {
+		return request{Model: "openai", Messages: question("", "Hi.").Messages, Tools: tools}
+	}
+	r.ask(base())
+	for field := range reflect.TypeFor[request]().Fields() {
+		req := base()
+		changes[field.Name](&req)
+		if cached := r.ask(req).Cached; cached != (field.Name == "Stream") {
+			t.Errorf("after a change of %s, cached is %v", field.Name, cached)
+		}
+	}
+}
+
+func TestAHitHasFreshCallIDsThatWork(t *testing.T) {
+	everyWire(t, func(r *rig, req request) {
+		r.upstream.Answer(answer{Text: []string{"On it."}, Calls: twoCalls, Reasoning: true})
+		req.Tools = tools
+		first, hit := r.ask(req), r.ask(req)
+		equal(r.T, []any{hit.Cached, *hit.EstimatedCostUSD, hit.ID == first.ID, hit.ToolCalls[0].ID == first.ToolCalls[0].ID}, []any{true, 0.0, false, false})
+		req.Messages = answered(req.Messages, hit)
+		r.ask(req)
+		equal(r.T, r.upstream.Last().Messages[1].ToolCalls[0].Signature, providertest.State(wires[req.Model]))
+	})
+}
+
+func TestTheCacheCanBeTurnedOff(t *testing.T) {
+	r := newRig(t, "", "CACHE_ENABLED=false")
+	r.ask(question("", "Hi."))
+	equal(t, r.ask(question("", "Hi.")).Cached, false)
+}
+
+// followers waits until that many callers follow calls in flight.
+func (r *rig) followers(want int) {
+	r.until(func() bool {
+		cache, count := r.gateway.cache, 0
+		cache.mu.Lock()
+		defer cache.mu.Unlock()
+		for _, call := range cache.flights {
+			count += call.callers
+		}
+		return count == want
+	})
+}
+
+func TestIdenticalRequestsShareACall(t *testing.T) {
+	for _, req := range []request{question("", "Hi."), streamed(question("", "Hi."))} {
+		r, release := newRig(t, ""), make(chan struct{})
+		r.upstream.Script(func(seen providertest.Request) answer {
+			if !seen.Stream {
+				<-release
+			}
+			return answer{Text: []string{"one", "two"}, Hold: release, Calls: twoCalls}
+		})
+		// The caller that began the call leaves, and the others still get it all.
+		ctx, hangUp := context.WithCancel(t.Context())
+		first := r.later(ctx, req)
+		r.followers(1)
+		second, third := r.later(t.Context(), req), r.later(t.Context(), req)
+		r.followers(3)
+		hangUp()
+		_, _ = first()
+		r.followers(2)
+		close(release)
+
+		a, err := second()
+		must(t, err)
+		b, err := third()
+		must(t, err)
+		equal(t, []any{a.Content, b.Content, a.Cached, a.ToolCalls[0].ID == b.ToolCalls[0].ID}, []any{"onetwo", "onetwo", true, false})
+		r.wantCalls(1)
+		equal(t, r.do("GET /metrics", "").Get("total.[cost_usd,errors]").Raw, "[0.000214,0]")
+	}
+}
+
+func TestASharedCallEndsWithItsLastCaller(t *testing.T) {
+	r, arrived := newRig(t, ""), make(chan providertest.Request, 1)
+	r.upstream.Script(func(seen providertest.Request) answer {
+		arrived <- seen
+		<-seen.Gone
+		return say("too late")
+	})
+	ctx, hangUp := context.WithCancel(t.Context())
+	first, second := r.later(ctx, question("", "Hi.")), r.later(ctx, question("", "Hi."))
+	r.followers(2)
+	seen := <-arrived
+	hangUp()
+	_, _ = first()
+	_, _ = second()
+	<-seen.Gone
+	r.upstream.Answer(say("anew"))
+	equal(t, r.ask(question("", "Hi.")).Content, "anew")
+}
+
+func TestTheCacheKeepsItsBounds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		kept, latest := newLRU[int, string](4, 100, time.Hour), map[int]string{}
+		for range rapid.IntRange(1, 40).Draw(t, "adds") {
+			key, value := rapid.IntRange(0, 8).Draw(t, "key"), strings.Repeat("x", rapid.IntRange(0, 120).Draw(t, "size"))
+			kept.add(key, value, len(value))
+			latest[key] = value
+			if _, found := kept.get(key); found != (len(value) <= 100) {
+				t.Fatalf("found is %v for %d bytes", found, len(value))
+			}
+			size, keys := 0, kept.keys()
+			for _, key := range keys {
+				value, _ := kept.get(key)
+				if size += len(value); value != latest[key] {
+					t.Fatal("an old value outlived a new one")
+				}
+			}
+			if len(keys) > 4 || size > 100 || size != kept.bytes {
+				t.Fatalf("%d entries of %d bytes, counted as %d", len(keys), size, kept.bytes)
+			}
+		}
+	})
+}
