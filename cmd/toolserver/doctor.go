@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/agents"
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/gateway"
+	"github.com/toolserver/toolserver/internal/engine"
+	"github.com/toolserver/toolserver/internal/nodebinary"
+	"github.com/toolserver/toolserver/internal/sandboximage"
+	"github.com/toolserver/toolserver/internal/serve"
+	"github.com/toolserver/toolserver/internal/store"
+	"github.com/toolserver/toolserver/manager/settings"
+)
+
+const probeTimeout = 2 * time.Second
+
+func init() { register(newDoctorCommand) }
+
+func newDoctorCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what is missing, and how to mend it",
+		Long:  "Check the settings, engine, node, images, ports and store that `toolserver up` would use.\nThe exit status is 1 if any is at fault.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			d := doctor{globals: g, out: cmd.OutOrStdout()}
+			d.examine(cmd.Context())
+			if d.failed {
+				return exitCode(1)
+			}
+			return nil
+		},
+	}
+}
+
+type doctor struct {
+	*globals
+	out    io.Writer
+	failed bool
+}
+
+// report prints one check: the error if there is one, or else what was found.
+func (d *doctor) report(check, found string, err error) (passed bool) {
+	verdict := "ok"
+	if err != nil {
+		verdict, found, d.failed = "FAIL", err.Error(), true
+	}
+	fmt.Fprintf(d.out, "%-5s %-9s %s\n", verdict, check, strings.ReplaceAll(found, "\n", "\n"+strings.Repeat(" ", 16)))
+	return err == nil
+}
+
+func (d *doctor) examine(ctx context.Context) {
+	manager, managerErr := settings.Load(d.configDir)
+	models, gatewayErr := gateway.LoadSettings(d.configDir)
+	agent, agentsErr := agents.LoadSettings(d.configDir)
+	if !d.report("settings", "valid", errors.Join(managerErr, gatewayErr, agentsErr)) {
+		return
+	}
+	if manager.Runtime == "docker" {
+		d.examineDocker(ctx, manager.Profiles)
+	}
+	// A server holds its ports and its embedded store, which is no fault.
+	if url, found := runningManager(ctx, manager); found {
+		d.report("server", "running at "+url+", so its ports and store are not checked", nil)
+		return
+	}
+	d.examinePorts(ctx, "manager", manager.Settings, manager.Ports)
+	d.examinePorts(ctx, "agents", agent.Settings, agent.Ports)
+	d.examinePorts(ctx, "gateway", models.Settings, models.Ports)
+
+	records, err := store.Open(ctx, manager.Store, d.dataDir, "manager")
+	if err == nil {
+		err = records.Close()
+	}
+	place := "MongoDB"
+	if manager.Store.Embedded() {
+		place = "embedded, in " + d.dataDir
+	}
+	d.report("store", place, err)
+}
+
+func (d *doctor) examineDocker(ctx context.Context, profiles map[string]settings.Profile) {
+	cli, err := engine.Connect(ctx)
+	if err != nil {
+		d.report("engine", "", err)
+		return
+	}
+	defer cli.Close()
+	server, err := cli.ServerVersion(ctx)
+	if !d.report("engine", fmt.Sprintf("Docker %s at %s", server.Version, cli.DaemonHost()), err) {
+		return
+	}
+	_, err = nodebinary.For(ctx, server.Arch)
+	d.report("node", "built for linux/"+server.Arch, err)
+
+	images := map[string]bool{}
+	for _, profile := range profiles {
+		images[profile.Image] = true
+	}
+	for _, image := range slices.Sorted(maps.Keys(images)) {
+		current, err := sandboximage.Current(ctx, cli, image)
+		if err == nil && !current {
+			err = missingImage(image)
+		}
+		d.report("image", image, err)
+	}
+}
+
+func missingImage(image string) error {
+	switch image {
+	case sandboximage.Default:
+		return fmt.Errorf("%s is missing or out of date: run `toolserver image build`", image)
+	case sandboximage.WithDocker:
+		return fmt.Errorf("%s is missing or out of date: run `toolserver image build --docker`", image)
+	default:
+		return fmt.Errorf("%s is missing: run `docker pull %[1]s`", image)
+	}
+}
+
+func (d *doctor) examinePorts(ctx context.Context, service string, listening serve.Settings, ports []int) {
+	bound, err := serve.Listen(ctx, listening, ports)
+	bound.Close()
+	d.report("ports", fmt.Sprintf("%v free for the %s", ports, service), err)
+}
+
+func runningManager(ctx context.Context, manager settings.Settings) (url string, found bool) {
+	if len(manager.Ports) == 0 {
+		return "", false
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	url = manager.LocalURL(manager.Ports[0])
+	probe := client.New(url, "")
+	defer probe.Close()
+	return url, probe.Alive(ctx) == nil
+}
