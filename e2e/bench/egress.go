@@ -1,0 +1,43 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/toolserver/toolserver/e2e/harness"
+)
+
+func init() { register("egress", benchEgress) }
+
+func benchEgress(b *B) {
+	const size = 256 << 20
+	chunk := make([]byte, 1<<20)
+	outside := harness.StartOutside(b, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(size))
+		for range size / len(chunk) {
+			_, _ = w.Write(chunk)
+		}
+	}))
+	session := harness.Start(b, harness.Options{Env: outside.Env()}).Session(b)
+	harness.Shell(b, session, fmt.Sprintf("head -c %d /dev/zero >big", size))
+	curl := func(arguments string) func() {
+		return func() { harness.Shell(b, session, "curl -fsS -o /dev/null "+arguments) }
+	}
+	samples := Measure(7, func() {
+		file, err := session.Download(b.Context(), "big")
+		harness.Must(b, err)
+		defer file.Close()
+		_, err = io.Copy(io.Discard, file)
+		harness.Must(b, err)
+	}, curl(outside.URL), curl("--proxytunnel "+outside.URL), curl(outside.SecureURL))
+	for i, way := range []string{"HTTP", "CONNECT", "HTTPS"} {
+		ours, download := samples[i+1], samples[0]
+		share := download.Over(ours)
+		b.Report(Row{
+			What: "256 MB through the egress proxy by " + way + ", against /download_file", Ours: ours, Baseline: download,
+			Result: fmt.Sprintf("%.0f%% of its speed", 100*share), Target: "80%", Met: share >= 0.8,
+		})
+	}
+}

@@ -1,0 +1,74 @@
+package harness
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// OutsideIP is where a test's web servers listen. Unlike 127.0.0.1, a sandbox
+// asks the proxy for it.
+const OutsideIP = "127.0.0.2"
+
+// Outside is a web server that stands in for the internet.
+type Outside struct {
+	URL, SecureURL string
+	// CAFile holds the authority of SecureURL's certificate.
+	CAFile string
+}
+
+// StartOutside serves handler over HTTP and HTTPS until t ends.
+func StartOutside(t T, handler http.Handler) Outside {
+	t.Helper()
+	start := func() *httptest.Server {
+		listener, err := net.Listen("tcp", OutsideIP+":0")
+		Must(t, err)
+		server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}}
+		t.Cleanup(server.Close)
+		return server
+	}
+	authority := certify(t, &x509.Certificate{Subject: pkix.Name{CommonName: "Test CA"}, IsCA: true, KeyUsage: x509.KeyUsageCertSign}, nil)
+	leaf := certify(t, &x509.Certificate{
+		Subject: pkix.Name{CommonName: OutsideIP}, IPAddresses: []net.IP{net.ParseIP(OutsideIP)},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}, &authority)
+	plain, secure := start(), start()
+	secure.TLS = &tls.Config{Certificates: []tls.Certificate{leaf}}
+	plain.Start()
+	secure.StartTLS()
+	caFile := filepath.Join(t.TempDir(), "ca.pem")
+	Must(t, os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: authority.Leaf.Raw}), 0o600))
+	return Outside{plain.URL, secure.URL, caFile}
+}
+
+// Env lets a manager's sandboxes reach the server, and nothing else.
+func (o Outside) Env() []string {
+	return []string{"EGRESS_ALLOW=" + OutsideIP, "EGRESS_ALLOW_PRIVATE=" + OutsideIP, "EGRESS_CA_FILES=" + o.CAFile}
+}
+
+// certify signs template with issuer's key, or with its own.
+func certify(t T, template *x509.Certificate, issuer *tls.Certificate) tls.Certificate {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	Must(t, err)
+	template.NotBefore, template.NotAfter, template.BasicConstraintsValid = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour), true
+	if issuer == nil {
+		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
+	Must(t, err)
+	leaf, err := x509.ParseCertificate(der)
+	Must(t, err)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+}

@@ -1,0 +1,159 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+var mcpVersions = []string{"2026-07-28", "2025-11-25"}
+
+func connectMCP(t *testing.T, transport mcp.Transport, version string) *mcp.ClientSession {
+	t.Helper()
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "e2e"}, nil).Connect(t.Context(), transport, &mcp.ClientSessionOptions{ProtocolVersion: version})
+	harness.Must(t, err)
+	t.Cleanup(func() { _ = session.Close() })
+	if got := session.InitializeResult().ProtocolVersion; got != version {
+		t.Fatalf("the version is %s, want %s", got, version)
+	}
+	return session
+}
+
+func mcpOverHTTP(url string) mcp.Transport { return &mcp.StreamableClientTransport{Endpoint: url} }
+
+func wantMCPText(t *testing.T, session *mcp.ClientSession, name string, arguments any, fragment string) *mcp.CallToolResult {
+	t.Helper()
+	result, err := session.CallTool(t.Context(), &mcp.CallToolParams{Name: name, Arguments: arguments})
+	harness.Must(t, err)
+	if text := result.Content[0].(*mcp.TextContent).Text; !strings.Contains(text, fragment) {
+		t.Errorf("%s gave %q, want %q in it", name, text, fragment)
+	}
+	return result
+}
+
+func bridgeRequest(t *testing.T, server *harness.Server, method, path string, header http.Header, body string) (int, string) {
+	t.Helper()
+	response, err := server.Client.Do(t.Context(), method, path, header, strings.NewReader(body))
+	harness.Must(t, err)
+	defer response.Body.Close()
+	answer, err := io.ReadAll(response.Body)
+	harness.Must(t, err)
+	return response.StatusCode, string(answer)
+}
+
+func TestMCPWithTheGoClient(t *testing.T) {
+	t.Parallel()
+	server := harness.Shared(t)
+	sandbox := server.Session(t)
+	for _, version := range mcpVersions {
+		session := connectMCP(t, mcpOverHTTP(server.URL+"/sessions/"+sandbox.ID+"/mcp"), version)
+		list, err := session.ListTools(t.Context(), nil)
+		harness.Must(t, err)
+		listed, _ := json.Marshal(list.Tools)
+		for _, name := range []string{"shell_command_executor", protocol.WaitTool, protocol.CancelTool, "ShellEnv_read_stdout"} {
+			if !strings.Contains(string(listed), `"name":"`+name+`"`) {
+				t.Errorf("%s is not listed", name)
+			}
+		}
+		if strings.Contains(string(listed), `"type":[`) {
+			t.Errorf("a schema has a list for its type: %s", listed)
+		}
+
+		figure := wantMCPText(t, session, "PythonNotebook_execute_cell", harness.Args{"code": "from PIL import Image; Image.new('L', (2, 2))"}, "cell_index")
+		if _, ok := figure.Content[len(figure.Content)-1].(*mcp.ImageContent); !ok {
+			t.Errorf("the cell gave no image: %v", figure.Content)
+		}
+
+		_, held := bridgeRequest(t, server, http.MethodPost, "/sessions/"+sandbox.ID+"/execute_tool", http.Header{"Prefer": {"wait=0"}},
+			`{"tool_name":"shell_command_executor","arguments":{"command":"sleep 600"}}`)
+		var pending struct{ Detail protocol.Retry }
+		harness.Must(t, json.Unmarshal([]byte(held), &pending))
+		wantMCPText(t, session, protocol.CancelTool, pending.Detail.Arguments, "The call was")
+		if !wantMCPText(t, session, protocol.WaitTool, pending.Detail.Arguments, "cancelled").IsError {
+			t.Error("a cancelled call passed for a success")
+		}
+	}
+}
+
+func TestMCPWithTheTypeScriptClient(t *testing.T) {
+	t.Parallel()
+	server := harness.Shared(t)
+	sandbox := server.Session(t)
+	for _, version := range mcpVersions {
+		for transport, target := range map[string][]string{
+			"HTTP":  {server.URL + "/sessions/" + sandbox.ID + "/mcp"},
+			"stdio": {harness.Binary(t), "mcp", "--url", server.URL, "--node-id", sandbox.ID},
+		} {
+			ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+			command := exec.CommandContext(ctx, "node", append([]string{"testdata/mcp_client.mjs", version}, target...)...)
+			command.Env = harness.BaseEnv()
+			output, err := command.CombinedOutput()
+			cancel()
+			if err != nil || !strings.Contains(string(output), "passed") {
+				t.Errorf("%s over %s: %v\n%s", version, transport, err, output)
+			}
+		}
+	}
+}
+
+func TestMCPSessionsNeedNoSetUp(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t, harness.Options{})
+	read := harness.Args{"filepath": "note"}
+	shared := connectMCP(t, mcpOverHTTP(server.URL+"/mcp"), mcpVersions[0])
+	wantMCPText(t, shared, "FileSystemEnv_write_to_file", harness.Args{"filepath": "note", "content": "kept"}, "kept")
+	overStdio := connectMCP(t, &mcp.CommandTransport{Command: server.Command("mcp")}, mcpVersions[1])
+	wantMCPText(t, overStdio, "FileSystemEnv_read_from_file", read, "kept")
+	named := connectMCP(t, &mcp.CommandTransport{Command: server.Command("mcp", "--session", "mine")}, mcpVersions[0])
+	wantMCPText(t, named, "FileSystemEnv_read_from_file", read, "no such file")
+
+	sessions, err := server.Client.Sessions(t.Context(), false)
+	if err != nil || len(sessions) != 2 {
+		t.Fatalf("the sessions are %v, %v", sessions, err)
+	}
+	for _, session := range sessions {
+		harness.Must(t, server.Client.Session(session.NodeID).Close(t.Context()))
+	}
+	server.Stop()
+	if _, err := overStdio.ListTools(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "toolserver up") {
+		t.Errorf("with no manager, the relay gave %v", err)
+	}
+	server.Restart()
+	wantMCPText(t, overStdio, "FileSystemEnv_read_from_file", read, "kept")
+	wantMCPText(t, shared, "FileSystemEnv_read_from_file", read, "kept")
+
+	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
+	for _, c := range []struct {
+		method, path, origin, body string
+		status                     int
+		fragment                   string
+	}{
+		{"GET", "/health", "", "", 200, `"mcp_endpoint":"/mcp"`},
+		{"GET", "/tools", "", "", 200, `"category":"math"`},
+		{"POST", "/tools/call", "", `{"name":"FileSystemEnv_read_from_file","arguments":{"filepath":"note"}}`, 200, `kept\n"}],"isError":false`},
+		{"POST", "/tools/call", "", `{"name":"current_time","arguments":{"timezone":"Asia/Kolkata"}}`, 200, `+05:30`},
+		{"POST", "/tools/call", "", `{"name":"divide","arguments":{"a":1,"b":0}}`, 200, `"isError":true`},
+		{"POST", "/tools/call", "", `{"name":"nothing"}`, 404, "not found"},
+		{"GET", "/mcp", "", "", 405, ""},
+		{"POST", "/mcp", "", ping, 200, `"result"`},
+		{"POST", "/mcp", "https://elsewhere.test", ping, 403, ""},
+		{"POST", "/sessions/unknown/mcp", "", ping, 403, "invalid node_id"},
+	} {
+		header := http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+		if c.origin != "" {
+			header.Set("Origin", c.origin)
+		}
+		if status, body := bridgeRequest(t, server, c.method, c.path, header, c.body); status != c.status || !strings.Contains(body, c.fragment) {
+			t.Errorf("%s %s %s gave %d %.300s, want %d with %s", c.method, c.path, c.body, status, body, c.status, c.fragment)
+		}
+	}
+}
