@@ -63,7 +63,8 @@ await() {
 }
 
 start() {
-	"$scripts/tools.sh" dockerd ip
+	# With no route out it can pull no base image, so mmdebstrap makes one on the host.
+	"$scripts/tools.sh" dockerd ip mmdebstrap
 	if ! nsenter --net="/run/netns/$netns" true 2>/dev/null; then
 		rm -f "/run/netns/$netns"
 		ip netns add "$netns"
