@@ -53,6 +53,7 @@ type Calls struct {
 	byID    map[string]*call
 	byKey   map[string]*call
 	running int
+	closed  bool
 	journal journal
 	// A result that someone may come back for is never pushed out by the flood
 	// of those that were delivered at once.
@@ -76,7 +77,7 @@ func New(host tool.Host) *Calls {
 	return c
 }
 
-// Announce adds a sentence to the next result of a Stateful tool.
+// Announce adds a sentence to the next text that a Stateful tool gives.
 func (c *Calls) Announce(notice string) { c.notice.Store(&notice) }
 
 // Busy reports whether a call is running.
@@ -89,6 +90,7 @@ func (c *Calls) Busy() bool {
 // Close cancels the running calls and waits for them.
 func (c *Calls) Close() error {
 	c.mu.Lock()
+	c.closed = true
 	for _, running := range c.byID {
 		running.cancel(errors.New("the session was closed, so the call was interrupted; it may have run in part"))
 	}
@@ -171,6 +173,9 @@ func (c *Calls) start(t *tool.Tool, req Request) (*call, error) {
 	if c.byID[req.ID] != nil {
 		return nil, httpjson.Errorf(http.StatusConflict, "this %s is taken: get that call's result with %s", protocol.HeaderCallID, protocol.WaitTool)
 	}
+	if c.closed {
+		return nil, httpjson.Errorf(http.StatusServiceUnavailable, "the session is closing, so the call did not run")
+	}
 	if c.running >= c.limits.PendingCalls {
 		return nil, httpjson.Errorf(http.StatusTooManyRequests, "%d calls are running, which is the limit (limits.pending_calls): wait for one, or cancel one", c.running)
 	}
@@ -193,7 +198,10 @@ func (c *Calls) start(t *tool.Tool, req Request) (*call, error) {
 func (c *Calls) finish(ended *call, reply tool.Reply) {
 	if ended.tool.Stateful && (reply.Status == http.StatusOK || reply.Status == http.StatusInternalServerError) {
 		if notice := c.notice.Swap(nil); notice != nil {
-			reply = withNotice(reply, *notice)
+			var told bool
+			if reply, told = withNotice(reply, *notice); !told {
+				c.notice.Store(notice)
+			}
 		}
 	}
 	c.mu.Lock()

@@ -92,7 +92,7 @@ func New[Args any](spec Spec, run func(context.Context, Args) (any, error)) *Too
 		Run: func(ctx context.Context, arguments json.RawMessage) (any, error) {
 			var args Args
 			if err := httpjson.Decode(arguments, &args); err != nil {
-				return nil, err
+				return nil, inArguments(err)
 			}
 			return run(ctx, args)
 		},

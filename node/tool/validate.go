@@ -2,6 +2,7 @@ package tool
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -33,6 +34,7 @@ func (t *Tool) Validate(arguments json.RawMessage) (json.RawMessage, error) {
 	var messages []string
 	report := func(name, kind, message string) {
 		if len(problems) < maxProblems {
+			name = fmt.Sprintf("%.200s", name)
 			problems = append(problems, protocol.Problem{Loc: []any{"body", "arguments", name}, Msg: message, Type: kind})
 			messages = append(messages, name+": "+message)
 		}
@@ -61,6 +63,17 @@ func (t *Tool) Validate(arguments json.RawMessage) (json.RawMessage, error) {
 		return nil, &httpjson.Error{Status: http.StatusUnprocessableEntity, Message: strings.Join(messages, "; "), Problems: problems}
 	}
 	return httpjson.Marshal(valid)
+}
+
+// inArguments corrects the place of a fault that only decoding finds, such as
+// a list's mistyped item.
+func inArguments(err error) error {
+	if refusal, ok := errors.AsType[*httpjson.Error](err); ok {
+		for i, problem := range refusal.Problems {
+			refusal.Problems[i].Loc = slices.Insert(problem.Loc, 1, any("arguments"))
+		}
+	}
+	return err
 }
 
 func unknownArgument(name string, schema *jsonschema.Schema) string {
