@@ -35,6 +35,10 @@ type call struct {
 
 func newCall(id string, t *tool.Tool, req Request, outputBytes int) (*call, context.Context) {
 	c := &call{id: id, key: req.Key, tool: t, progress: &progress{limit: outputBytes}, done: make(chan struct{})}
+	if req.reader != nil {
+		// Before the tool runs, since a quick one could end unheard.
+		c.progress.follow(req.reader)
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	c.cancel = cancel
 	return c, tool.WithCall(ctx, c.progress, c.hold(req))
@@ -90,8 +94,8 @@ func (c *call) await(ctx context.Context, req Request) tool.Reply {
 	}
 	var more <-chan struct{}
 	pass := func() {}
-	if req.OnOutput != nil {
-		reader := c.progress.follow()
+	if reader := req.reader; reader != nil {
+		c.progress.follow(reader)
 		defer c.progress.unfollow(reader)
 		more = reader.more
 		pass = func() {

@@ -40,6 +40,8 @@ type Request struct {
 	// OnOutput, if set, gets the call's clean output as it comes. Both are
 	// called on the goroutine of Execute.
 	OnOutput func(text string)
+
+	reader *reader
 }
 
 // Calls holds a node's running calls and recent results.
@@ -123,6 +125,9 @@ func (c *Calls) execute(ctx context.Context, req Request) tool.Reply {
 	}
 	if err != nil {
 		return tool.Encode(nil, err)
+	}
+	if req.OnOutput != nil {
+		req.reader = &reader{more: make(chan struct{}, 1)}
 	}
 	var joined *call
 	switch req.Tool {

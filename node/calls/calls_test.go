@@ -215,6 +215,18 @@ func TestAStreamGetsAllOutputInOrderAndNeverHoldsTheToolUp(t *testing.T) {
 	})
 }
 
+func TestAStreamHearsACallThatEndsAtOnce(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		var seen string
+		req := request("work", job{Print: "quick"})
+		req.OnStart = func(string) { time.Sleep(second) }
+		req.OnOutput = func(text string) { seen += text }
+		if f.expect(req, second, 200, ""); seen != "quick" {
+			t.Errorf("the stream had %q", seen)
+		}
+	})
+}
+
 func TestALateStreamStartsWithTheOutputSoFar(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		next := followUp(f.expect(request("work", job{Print: "early", Seconds: 31}), 30*second, 450, ""))

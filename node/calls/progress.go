@@ -72,16 +72,17 @@ func (p *progress) end() {
 	p.ended, p.soFar = true, nil
 }
 
-// follow adds a reader, which starts with the output so far.
-func (p *progress) follow() *reader {
+// follow adds r, if it is new, and starts it with the output so far.
+func (p *progress) follow(r *reader) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	r := &reader{more: make(chan struct{}, 1)}
+	if slices.Contains(p.readers, r) {
+		return
+	}
 	if p.soFar != nil {
 		r.add([]byte(p.soFar.String()))
 	}
 	p.readers = append(p.readers, r)
-	return r
 }
 
 func (p *progress) unfollow(r *reader) {
