@@ -32,6 +32,7 @@ func Run(ctx context.Context, s settings.Settings, dataDir string) error {
 		if err != nil {
 			return err
 		}
+		defer m.audit.open(s.Audit, dataDir)()
 		// The sessions outlast the requests that are still being answered.
 		background, stop := context.WithCancel(context.WithoutCancel(ctx))
 		var running sync.WaitGroup
@@ -94,12 +95,15 @@ type Manager struct {
 	settings settings.Settings
 	sessions *session.Sessions
 	api      http.Handler
+	audit    auditLog
+	metrics  *metrics
 }
 
 // New makes a manager. It fills in the options that concern egress.
 func New(ctx context.Context, options session.Options) (*Manager, error) {
 	m := &Manager{settings: options.Settings}
-	out, err := newOutbound(m.settings)
+	m.metrics = newMetrics(m)
+	out, err := newOutbound(m.settings, m.metrics)
 	if err != nil {
 		return nil, err
 	}

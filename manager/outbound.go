@@ -16,11 +16,12 @@ import (
 // outbound answers what nodes send: egress, and requests for the services whose keys we hold.
 type outbound struct {
 	profiles                     map[string]settings.Profile
+	metrics                      *metrics
 	proxy                        *egress.Proxy
 	search, embeddings, rapidAPI http.Handler
 }
 
-func newOutbound(s settings.Settings) (*outbound, error) {
+func newOutbound(s settings.Settings, metrics *metrics) (*outbound, error) {
 	proxy, err := egress.New(s.Egress)
 	if err != nil {
 		return nil, fmt.Errorf("manager.yml: %w", err)
@@ -31,6 +32,7 @@ func newOutbound(s settings.Settings) (*outbound, error) {
 	}
 	return &outbound{
 		profiles:   s.Profiles,
+		metrics:    metrics,
 		proxy:      proxy,
 		search:     search.New(s.Tools.Search, proxy.Transport()),
 		embeddings: embeddings.New(s.Tools.Embeddings, proxy.Transport()),
@@ -44,7 +46,7 @@ func (o *outbound) handlerFor(record session.Record) http.Handler {
 		// Its rules went with it, and may have been strict.
 		profile.Egress.Enabled = new(false)
 	}
-	web := o.proxy.Handler(profile.Egress, record.Egress, nil)
+	web := o.proxy.Handler(profile.Egress, record.Egress, func(event egress.Event) { o.metrics.noteEgress(record.Tenant, event) })
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		service := http.NotFoundHandler()
 		switch path := r.URL.Path; {

@@ -67,7 +67,8 @@ type exchange struct {
 	client *http.Request
 	header http.Header
 	// body is unused by an upload, which is read as it is sent.
-	body []byte
+	body   []byte
+	action *action
 }
 
 func (m *Manager) proxy(c *gin.Context, route nodeRoute) {
@@ -76,6 +77,8 @@ func (m *Manager) proxy(c *gin.Context, route nodeRoute) {
 		httpjson.WriteError(c.Writer, err)
 		return
 	}
+	x.action = actionOf(c)
+	x.action.Tool = toolNamed(route.path, x.body)
 	ctx := c.Request.Context()
 	if route.path == executePath {
 		traced, span := tracing.Start(tracing.Extract(ctx, c.Request.Header), tracing.Tool, "execute_tool")
@@ -88,6 +91,7 @@ func (m *Manager) proxy(c *gin.Context, route nodeRoute) {
 			httpjson.WriteError(c.Writer, err)
 			return
 		}
+		x.action.Sandbox = link.Record().ID
 		err = x.send(ctx, link, c.Writer)
 		again := errors.Is(err, errBroken) && x.prepareResend()
 		if errors.Is(err, errStopping) {

@@ -78,6 +78,7 @@ func (x *exchange) relayWhole(w http.ResponseWriter, resp *http.Response, body i
 		_, _ = w.Write(content)
 		return nil
 	}
+	x.noteOutcome(content)
 	httpjson.WriteRaw(w, resp.StatusCode, content)
 	return nil
 }
@@ -107,8 +108,9 @@ func (x *exchange) relayEvents(w http.ResponseWriter, body *heldReader) {
 			err = errors.New("a line break in an event")
 		}
 		if err == nil && x.route.path == executePath && strings.TrimSpace(event.Name) == protocol.EventResult {
-			event.Data, err = cleanResultEvent(event.Data)
+			event.Data, x.action.Status, err = cleanResultEvent(event.Data)
 		}
+		x.noteOutcome(event.Data)
 		if err != nil || events.SendRaw(event.Name, event.Data) != nil {
 			panic(http.ErrAbortHandler)
 		}
@@ -116,16 +118,23 @@ func (x *exchange) relayEvents(w http.ResponseWriter, body *heldReader) {
 	}
 }
 
-func cleanResultEvent(data []byte) ([]byte, error) {
+// noteOutcome gives the audit log the status of a tool that failed within a
+// 200, as on the bridge and MCP. In a tool's text these quotes would be escaped.
+func (x *exchange) noteOutcome(reply []byte) {
+	if x.route.named && bytes.Contains(reply, []byte(`"isError":true`)) {
+		x.action.Status = http.StatusInternalServerError
+	}
+}
+
+func cleanResultEvent(data []byte) (clean []byte, status int, err error) {
 	var result protocol.ResultEvent
-	err := json.Unmarshal(data, &result)
-	if err == nil {
+	if err = json.Unmarshal(data, &result); err == nil {
 		result.Body, err = cleanResult(result.Status, result.Body)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		clean, err = httpjson.Marshal(result)
 	}
-	return httpjson.Marshal(result)
+	return clean, result.Status, err
 }
 
 func (x *exchange) relayUpgrade(w http.ResponseWriter, resp *http.Response) error {
@@ -137,6 +146,7 @@ func (x *exchange) relayUpgrade(w http.ResponseWriter, resp *http.Response) erro
 	if err != nil {
 		return err
 	}
+	x.action.Status = http.StatusSwitchingProtocols
 	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {x.header.Get("Upgrade")}}
 	if accept := resp.Header.Get("Sec-WebSocket-Accept"); accept != "" {
 		header.Set("Sec-WebSocket-Accept", accept)

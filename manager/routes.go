@@ -34,13 +34,22 @@ func (m *Manager) routes() http.Handler {
 	}))
 
 	router.GET("/alive", answer(func(*gin.Context) (any, error) { return "alive", nil }))
-	router.POST("/get_cookie", answer(m.getCookie))
-	router.POST("/get_cookies", answer(m.getCookie))
+	router.GET("/metrics", m.metrics.serve)
 	router.GET("/sessions", answer(m.listSessions))
 	router.GET(sessionPrefix, answer(m.describeSession))
-	router.POST("/prune", answer(m.prune))
 	router.GET("/profiles", answer(m.listProfiles))
 	router.GET("/snapshots", answer(m.listSnapshots))
+	for _, routes := range []gin.IRoutes{router, router.Group(sessionPrefix)} {
+		routes.GET("/", m.root)
+		routes.GET("/health", m.sessionless(m.health, nodeRoute{path: "/health", repeatable: true}))
+		routes.GET("/tools", m.sessionless(m.builtinTools, nodeRoute{path: "/tools", repeatable: true}))
+	}
+
+	// The routes from here on do something, and so are audited.
+	router.Use(m.account)
+	router.POST("/get_cookie", answer(m.getCookie))
+	router.POST("/get_cookies", answer(m.getCookie))
+	router.POST("/prune", answer(m.prune))
 	router.DELETE("/snapshots/*name", answer(m.deleteSnapshot))
 
 	for _, routes := range []gin.IRoutes{router, router.Group(sessionPrefix)} {
@@ -50,10 +59,6 @@ func (m *Manager) routes() http.Handler {
 		routes.POST("/fork_session", answer(m.forkSession))
 		routes.POST("/snapshots", answer(m.createSnapshot))
 		routes.POST("/previews", answer(m.createPreview))
-
-		routes.GET("/", m.root)
-		routes.GET("/health", m.sessionless(m.health, nodeRoute{path: "/health", repeatable: true}))
-		routes.GET("/tools", m.sessionless(m.builtinTools, nodeRoute{path: "/tools", repeatable: true}))
 		for _, route := range nodeRoutes {
 			routes.Handle(route.method, route.path, func(c *gin.Context) { m.proxy(c, route) })
 		}

@@ -46,6 +46,7 @@ func (m *Manager) getCookie(c *gin.Context) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	actionOf(c).Sandbox = record.ID
 	c.Header("Set-Cookie", protocol.CookieNodeID+"="+record.NodeID+"; Path=/; SameSite=lax")
 	return protocol.NewSession{Message: "add cookie", Version: protocolVersion, NodeID: record.NodeID}, nil
 }
@@ -53,6 +54,7 @@ func (m *Manager) getCookie(c *gin.Context) (any, error) {
 // forkSession sets no cookie, which would take the place of the original's.
 func (m *Manager) forkSession(c *gin.Context) (any, error) {
 	record, err := m.sessions.Fork(c.Request.Context(), callerOf(c), nodeID(c))
+	actionOf(c).Copy = record.ID
 	return protocol.NewSession{Message: "fork session", Version: protocolVersion, NodeID: record.NodeID}, err
 }
 

@@ -48,6 +48,7 @@ func newAPI(host tool.Host, proxy io.Closer) (*api, error) {
 	a.mux.HandleFunc("GET /forward", forward)
 	a.mux.Handle("POST "+protocol.CheckPath, httpjson.Handler(a.check))
 	a.mux.Handle("POST "+protocol.WarmPath, httpjson.Handler(a.warm))
+	a.mux.Handle("GET "+protocol.RoomPath, httpjson.Handler(room))
 	return a, nil
 }
 

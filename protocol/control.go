@@ -14,6 +14,8 @@ const (
 	WarmPath = "/_node/warm"
 	// CheckPath takes a Check and gives a Health.
 	CheckPath = "/_node/check"
+	// RoomPath gives a Room.
+	RoomPath = "/_node/room"
 )
 
 // HeaderStopping marks the 503 of a node that agreed to stop. The request has
@@ -49,6 +51,13 @@ type Health struct {
 	MemoryBytes int64 `json:"memory_bytes"`
 }
 
+// Room is what the machine under a sandbox has free. A node can see this
+// wherever it runs, and the manager cannot.
+type Room struct {
+	MemoryBytes int64 `json:"memory_bytes"`
+	DiskBytes   int64 `json:"disk_bytes"`
+}
+
 // How a runtime sets up a node.
 const (
 	// NodeDir holds the node's program, read-only.
@@ -65,5 +74,5 @@ const (
 // IsPassive reports whether a request only watches a session, and so neither
 // wakes it nor keeps it awake.
 func IsPassive(path string, header http.Header) bool {
-	return path == "/health" || path == "/mcp" && header.Get("Mcp-Method") == "subscriptions/listen"
+	return path == "/health" || path == RoomPath || path == "/mcp" && header.Get("Mcp-Method") == "subscriptions/listen"
 }

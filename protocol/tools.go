@@ -2,7 +2,10 @@
 // manager, the node and the gateway.
 package protocol
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"strings"
+)
 
 // StatusPending is the status of a call that is still running after the hold.
 const StatusPending = 450
@@ -26,6 +29,15 @@ type ToolCall struct {
 	ToolName  string          `json:"tool_name"`
 	Arguments json.RawMessage `json:"arguments,omitempty"`
 	EnvName   string          `json:"env_name,omitempty"`
+}
+
+// FullName is the tool's name with its env's.
+func (c ToolCall) FullName() string {
+	// A client may send env_name again with a 450's next_calling.
+	if c.EnvName == "" || c.ToolName == WaitTool || c.ToolName == CancelTool {
+		return c.ToolName
+	}
+	return c.EnvName + "_" + strings.TrimPrefix(c.ToolName, c.EnvName+"_")
 }
 
 // CallRef is the argument of WaitTool and CancelTool.

@@ -21,6 +21,13 @@ limits:
   sessions: 1000
   sessions_per_tenant: 250
   snapshots_per_tenant: 200
+  # With less than this free on the host, new sessions are refused.
+  min_free_memory: 512m
+  min_free_disk: 2g
+
+audit:
+  file: audit.log
+  keep_files: 9
 
 node:
   creation_wait_seconds: 30

@@ -48,6 +48,13 @@ type Runtime interface {
 	Close() error
 }
 
+// SharedDisk is a Runtime whose sandboxes keep their files on one disk, which
+// any of them could fill.
+type SharedDisk interface {
+	// DiskUsed measures what a sandbox has written, without asking its node.
+	DiskUsed(ctx context.Context, id string) (Bytes, error)
+}
+
 // Spec says which sandbox to make.
 type Spec struct {
 	// ID is lower-case hex, and no secret.

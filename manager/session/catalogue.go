@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/singleflight"
@@ -41,6 +42,12 @@ func (s *Sessions) Tools(ctx context.Context) (protocol.BridgeTools, error) {
 		}
 	}
 	return *s.tools.known.Load(), nil
+}
+
+// IsBuiltin reports whether every session has a tool of that name.
+func (s *Sessions) IsBuiltin(name string) bool {
+	known := s.tools.known.Load()
+	return known != nil && slices.ContainsFunc(known.Tools, func(tool protocol.BridgeTool) bool { return tool.Name == name })
 }
 
 func (s *Sessions) findTools() (any, error) {

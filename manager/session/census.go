@@ -57,6 +57,17 @@ func (s *Sessions) allRecords(ctx context.Context) ([]Record, error) {
 	return records, nil
 }
 
+// Running counts the running sessions of each tenant.
+func (s *Sessions) Running() map[string]int {
+	s.census.mu.Lock()
+	defer s.census.mu.Unlock()
+	counts := map[string]int{}
+	for _, tenant := range s.census.tenants {
+		counts[tenant]++
+	}
+	return counts
+}
+
 // admit holds a place for one more running session of the tenant, until done is called.
 func (s *Sessions) admit(ctx context.Context, tenant string) (done func(), err error) {
 	if done, err = s.census.reserve(tenant, s.Settings.Limits); err == nil {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -51,6 +52,7 @@ func (r *Record) close(why closing, stopper string) {
 		r.ClosedAt = time.Now().UTC()
 	}
 	r.State, r.Reason, r.Resumes, r.Manager = Closed, why.reason, why.resumes, stopper
+	r.Overfull = cmp.Or(why.overfull, r.Overfull)
 }
 
 // stop closes a session. The record names this manager until the sandbox has

@@ -165,7 +165,7 @@ func (s *Sessions) start(ctx context.Context, stopped Record, waking Waking) (*L
 		return nil, s.markGone(ctx, record)
 	} else if err != nil {
 		err = s.explainStart(ready, record, err)
-		if _, stopErr := s.stop(ctx, record, closing{"it could not start", true}); errors.Is(stopErr, errMoved) {
+		if _, stopErr := s.stop(ctx, record, closing{reason: "it could not start", resumes: true}); errors.Is(stopErr, errMoved) {
 			return nil, errMoved
 		}
 		return nil, err

@@ -145,7 +145,7 @@ func (s *Sessions) boot(record Record, forkOf string) (*Link, error) {
 		return nil, s.explainStart(ready, record, err)
 	}
 	s.learnTools(ready, link)
-	return link, nil
+	return link, s.checkRoom(ready, link)
 }
 
 // explainStart adds the node's last words to the reason that it did not start.

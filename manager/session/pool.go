@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -82,14 +83,14 @@ func (p *pool) warmCount() (count int) {
 }
 
 // take removes up to most of the members that match.
-func (p *pool) take(most int, match func(member) bool) (taken []*Link) {
+func (p *pool) take(most int, match func(member) bool) (taken []member) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.members = slices.DeleteFunc(p.members, func(m member) bool {
 		if len(taken) == most || !match(m) {
 			return false
 		}
-		taken = append(taken, m.link)
+		taken = append(taken, m)
 		return true
 	})
 	return taken
@@ -109,12 +110,20 @@ func (s *Sessions) claim(wanted Record) (*Link, error) {
 		if taken == nil {
 			return nil, nil
 		}
-		err := s.handOver(taken[0], wanted)
-		if err == nil {
-			return taken[0], nil
+		link := taken[0].link
+		err := s.checkRoom(s.life, link)
+		if errors.Is(err, errNoRoom) {
+			p.update(func() { p.members = slices.Insert(p.members, 0, taken[0]) })
+			return nil, err
+		} else if err != nil {
+			// With no link, the monitor removes it.
+			link.close()
+			continue
 		}
-		// With no link, the monitor removes it.
-		taken[0].close()
+		if err = s.handOver(link, wanted); err == nil {
+			return link, nil
+		}
+		link.close()
 		if !errors.Is(err, errMoved) {
 			return nil, err
 		}
@@ -149,8 +158,8 @@ func (s *Sessions) fill(ctx context.Context, p *pool) {
 
 func (s *Sessions) drop(p *pool, match func(member) bool) {
 	var removals sync.WaitGroup
-	for _, link := range p.take(p.size, match) {
-		removals.Go(func() { s.discardNow(link.Record()) })
+	for _, m := range p.take(math.MaxInt, match) {
+		removals.Go(func() { s.discardNow(m.link.Record()) })
 	}
 	removals.Wait()
 }

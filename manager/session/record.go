@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolserver/toolserver/internal/auth"
 	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/manager/sandbox"
 	"github.com/toolserver/toolserver/protocol"
 )
 
@@ -47,6 +48,8 @@ type Record struct {
 	Resumes bool   `json:"resumes,omitempty"`
 	// Manager looks after it. In a closed record, it is the one still stopping it, or empty.
 	Manager string `json:"manager,omitempty"`
+	// Overfull is its size when it was last stopped for that. It may run again at that size, to be tidied.
+	Overfull sandbox.Bytes `json:"overfull,omitempty"`
 	// Starts counts them, so that a verdict on one run never falls on the next.
 	Starts int `json:"starts"`
 
@@ -59,14 +62,16 @@ type Record struct {
 type closing struct {
 	reason  string
 	resumes bool
+	// overfull is its size, if that is the reason.
+	overfull sandbox.Bytes
 }
 
 var (
-	byUser       = closing{"it was closed", false}
-	byIdleness   = closing{"it was idle", true}
-	byOutside    = closing{"its sandbox was stopped", true}
-	byBadHealth  = closing{"its node stopped answering", true}
-	byDisappears = closing{"its sandbox was removed from outside, as by `docker system prune`, and its files with it", false}
+	byUser       = closing{reason: "it was closed"}
+	byIdleness   = closing{reason: "it was idle", resumes: true}
+	byOutside    = closing{reason: "its sandbox was stopped", resumes: true}
+	byBadHealth  = closing{reason: "its node stopped answering", resumes: true}
+	byDisappears = closing{reason: "its sandbox was removed from outside, as by `docker system prune`, and its files with it"}
 )
 
 func newNodeID() string {

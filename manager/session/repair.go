@@ -66,7 +66,7 @@ func (s *Sessions) repairClosed(ctx context.Context, record Record) error {
 	if errors.Is(err, sandbox.ErrGone) {
 		return s.noteGone(ctx, record)
 	} else if err == nil && (status.Running || record.Manager != "") {
-		_, err = s.stop(ctx, record, closing{record.Reason, record.Resumes})
+		_, err = s.stop(ctx, record, closing{reason: record.Reason, resumes: record.Resumes})
 	}
 	return err
 }

@@ -110,6 +110,9 @@ func (s *Sessions) Run(ctx context.Context) {
 	if s.monitors() {
 		loops.Go(func() { s.reconcileOften(ctx) })
 		loops.Go(func() { s.checkOften(ctx) })
+		if disk, shared := s.Runtime.(sandbox.SharedDisk); shared {
+			loops.Go(func() { (&diskGuard{Sessions: s, disk: disk}).run(ctx) })
+		}
 		for range repairWorkers {
 			loops.Go(func() { s.repairAll(ctx) })
 		}

@@ -35,6 +35,7 @@ type Settings struct {
 	RetentionDays  float64         `yaml:"retention_days" min:"0"`
 	Store          store.Settings  `yaml:"store"`
 	Limits         Limits          `yaml:"limits"`
+	Audit          Audit           `yaml:"audit"`
 	Node           Lifecycle       `yaml:"node"`
 	Sandbox        Profile         `yaml:"sandbox"`
 	Egress         egress.Settings `yaml:"egress"`
@@ -57,6 +58,17 @@ type Limits struct {
 	Sessions           int `yaml:"sessions" min:"1"`
 	SessionsPerTenant  int `yaml:"sessions_per_tenant" min:"1"`
 	SnapshotsPerTenant int `yaml:"snapshots_per_tenant" min:"0"`
+	// MinFreeMemory and MinFreeDisk are what the host keeps for itself.
+	MinFreeMemory sandbox.Bytes `yaml:"min_free_memory" min:"0"`
+	MinFreeDisk   sandbox.Bytes `yaml:"min_free_disk" min:"0"`
+}
+
+// Audit says where the audit log goes.
+type Audit struct {
+	// File is relative to the data folder. "-" is standard output, and "" is nowhere.
+	File string `yaml:"file" env:"TOOLSERVER_AUDIT_FILE"`
+	// Files of 100 MB each are kept beside the current one.
+	Files int `yaml:"keep_files" min:"1"`
 }
 
 // Lifecycle is the node block, whose names are XAgent's.

@@ -43,7 +43,7 @@ func (r *Runtime) findLinkRoot(ctx context.Context, dataDir string) string {
 			defer os.Remove(probe)
 			// The engine refuses a bind whose source it cannot see.
 			bind := mount.Mount{Type: mount.TypeBind, Source: probe, Target: protocol.NodeLinkDir, ReadOnly: true}
-			err = r.withHelper(ctx, bind, func(string) error { return nil })
+			err = r.withHelper(ctx, container.HostConfig{Mounts: []mount.Mount{bind}}, func(string) error { return nil })
 		}
 	}
 	if err != nil {

@@ -108,6 +108,9 @@ func (r *Runtime) hostConfig(profile sandbox.Profile) *container.HostConfig {
 	if profile.CPUs < float64(r.info.NCPU) {
 		host.NanoCPUs = int64(profile.CPUs * 1e9)
 	}
+	if r.hasQuota && profile.Disk > 0 {
+		host.StorageOpt = quota(profile.Disk)
+	}
 	if !profile.Privileged {
 		host.CapDrop, host.CapAdd = []string{"ALL"}, aptCapabilities
 		host.SecurityOpt = []string{"no-new-privileges"}

@@ -36,6 +36,8 @@ type Runtime struct {
 	// linkRoot holds a folder of sockets for each sandbox. It is empty where
 	// the engine cannot mount this machine's folders.
 	linkRoot string
+	// hasQuota says that the engine can limit a container's disk itself.
+	hasQuota bool
 
 	installing sync.Mutex
 	// helperImage is any image that the engine has.
@@ -79,6 +81,7 @@ func New(ctx context.Context, options Options) (_ *Runtime, err error) {
 		return nil, err
 	}
 	r.linkRoot = r.findLinkRoot(ctx, options.DataDir)
+	r.hasQuota = r.probeQuota(ctx)
 	return r, nil
 }
 

@@ -35,7 +35,7 @@ func (r *Runtime) nodeMount(readOnly bool) mount.Mount {
 // fills the slot that is not in use and then moves a link, so that no sandbox
 // starts on half a program.
 func (r *Runtime) installNode(ctx context.Context) error {
-	err := r.withHelper(ctx, r.nodeMount(false), func(helper string) error {
+	err := r.withHelper(ctx, container.HostConfig{Mounts: []mount.Mount{r.nodeMount(false)}}, func(helper string) error {
 		linkTarget := func(name string) string {
 			stat, _ := r.cli.ContainerStatPath(ctx, helper, path.Join(protocol.NodeDir, name))
 			return path.Base(stat.LinkTarget)
@@ -70,14 +70,14 @@ func (r *Runtime) installNode(ctx context.Context) error {
 
 // withHelper makes a container that never runs, through which work reaches a
 // mount. Its fixed name lets one manager in at a time.
-func (r *Runtime) withHelper(ctx context.Context, target mount.Mount, work func(helper string) error) error {
+func (r *Runtime) withHelper(ctx context.Context, host container.HostConfig, work func(helper string) error) error {
 	r.installing.Lock()
 	defer r.installing.Unlock()
 	name := "toolserver-helper-" + r.deployment
 	config := &container.Config{Image: r.helperImage, Entrypoint: []string{"/none"}, Labels: r.labels()}
-	host := &container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{target}}
+	host.NetworkMode = "none"
 	for {
-		created, err := r.cli.ContainerCreate(ctx, config, host, nil, nil, name)
+		created, err := r.cli.ContainerCreate(ctx, config, &host, nil, nil, name)
 		if err == nil {
 			return errors.Join(work(created.ID), r.removeContainer(context.WithoutCancel(ctx), created.ID))
 		} else if !errdefs.IsConflict(err) {
