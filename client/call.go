@@ -49,7 +49,8 @@ func (r Result) Text() string {
 // CallOption varies a call.
 type CallOption func(*call)
 
-// WithOutput hands the tool's output to onOutput as it comes.
+// WithOutput hands the tool's output to onOutput as it comes. A call that
+// rejoins after a lost connection starts again with the output so far.
 func WithOutput(onOutput func(text string)) CallOption {
 	return func(c *call) { c.onOutput = onOutput }
 }

@@ -28,7 +28,13 @@ func (s *Session) Download(ctx context.Context, filePath string) (io.ReadCloser,
 
 // DownloadWorkspace streams the workspace as a zip archive. The caller closes it.
 func (s *Session) DownloadWorkspace(ctx context.Context) (io.ReadCloser, error) {
-	resp, err := s.client.send(ctx, http.MethodPost, s.path("/download_workspace"), nil, nil)
+	return s.DownloadFolder(ctx, "")
+}
+
+// DownloadFolder is DownloadWorkspace for one folder. The archive's names are
+// relative to it and, like all that comes from a sandbox, not to be trusted.
+func (s *Session) DownloadFolder(ctx context.Context, folder string) (io.ReadCloser, error) {
+	resp, err := s.client.send(ctx, http.MethodPost, s.path("/download_workspace?path="+url.QueryEscape(folder)), nil, nil)
 	return expect(http.StatusOK, resp, err)
 }
 

@@ -35,9 +35,11 @@ func (c *Client) create(ctx context.Context, path string, req any) (*Session, er
 func (c *Client) Session(id string) *Session { return &Session{ID: id, client: c} }
 
 // Sessions lists the sessions that the key may see, oldest first. With
-// memory, it asks each live one what it uses.
-func (c *Client) Sessions(ctx context.Context, memory bool) ([]protocol.Session, error) {
-	list, err := exchange[protocol.SessionList](ctx, c, http.MethodGet, "/sessions?memory="+strconv.FormatBool(memory), nil)
+// memory, it asks each live one what it uses. Each label, as NAME or
+// NAME=VALUE, leaves out the sessions that lack it.
+func (c *Client) Sessions(ctx context.Context, memory bool, labels ...string) ([]protocol.Session, error) {
+	query := url.Values{"memory": {strconv.FormatBool(memory)}, "label": labels}
+	list, err := exchange[protocol.SessionList](ctx, c, http.MethodGet, "/sessions?"+query.Encode(), nil)
 	return list.Sessions, err
 }
 

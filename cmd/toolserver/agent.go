@@ -7,7 +7,7 @@ import (
 	"github.com/toolserver/toolserver/internal/tracing"
 )
 
-func init() { register(newAgentCommand) }
+func init() { register(serverGroup, newAgentCommand) }
 
 func newAgentCommand(g *globals) *cobra.Command {
 	return &cobra.Command{

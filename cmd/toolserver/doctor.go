@@ -25,7 +25,7 @@ import (
 
 const probeTimeout = 2 * time.Second
 
-func init() { register(newDoctorCommand) }
+func init() { register(serverGroup, newDoctorCommand) }
 
 func newDoctorCommand(g *globals) *cobra.Command {
 	return &cobra.Command{

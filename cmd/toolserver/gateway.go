@@ -7,7 +7,7 @@ import (
 	"github.com/toolserver/toolserver/internal/tracing"
 )
 
-func init() { register(newGatewayCommand) }
+func init() { register(serverGroup, newGatewayCommand) }
 
 func newGatewayCommand(g *globals) *cobra.Command {
 	return &cobra.Command{

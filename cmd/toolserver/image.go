@@ -7,7 +7,7 @@ import (
 	"github.com/toolserver/toolserver/internal/sandboximage"
 )
 
-func init() { register(newImageCommand) }
+func init() { register(serverGroup, newImageCommand) }
 
 func newImageCommand(*globals) *cobra.Command {
 	var options sandboximage.Options
@@ -37,8 +37,5 @@ func newImageCommand(*globals) *cobra.Command {
 	flags.BoolVar(&ifNeeded, "if-needed", false, "do nothing if the image is there, and its recipe has not changed")
 	build.MarkFlagsMutuallyExclusive("if-needed", "fresh")
 	build.MarkFlagsMutuallyExclusive("if-needed", "base")
-
-	image := &cobra.Command{Use: "image", Short: "Manage the sandbox image"}
-	image.AddCommand(build)
-	return image
+	return parentCommand("image", "Build the sandbox image", build)
 }

@@ -5,13 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/toolserver/toolserver/client"
 )
 
 // exitCode ends the program with that status and no message.
 type exitCode int
+
+// interrupted is what a shell reports after Ctrl-C.
+const interrupted exitCode = 130
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
@@ -20,9 +27,20 @@ func main() {
 	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))
 	} else if err != nil {
-		fmt.Fprintln(os.Stderr, "toolserver:", err)
+		complain(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+// complain prints an error, whose text may have come from a sandbox.
+func complain(out io.Writer, err error) {
+	text := inert(err.Error())
+	if errors.Is(err, client.ErrUnreachable) {
+		text += "\nStart one with `toolserver up`, or name yours with --url or TOOLSERVER_URL."
+	} else if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Status == http.StatusUnauthorized {
+		text = "the manager needs a valid API key: set TOOLSERVER_API_KEY, or pass --key"
+	}
+	fmt.Fprintln(out, "toolserver:", text)
 }
 
 func run() error {
@@ -30,5 +48,9 @@ func run() error {
 	defer stop()
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, stop)
-	return newRootCommand().ExecuteContext(ctx)
+	err := newRootCommand().ExecuteContext(ctx)
+	if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+		return interrupted
+	}
+	return err
 }

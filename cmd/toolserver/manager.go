@@ -10,8 +10,8 @@ import (
 )
 
 func init() {
-	register(managerCommand("manager", "Run the manager alone", manager.Run))
-	register(managerCommand("monitor", "Run the monitor alone, for managers with builtin_monitor: false", manager.Monitor))
+	register(serverGroup, managerCommand("manager", "Run the manager alone", manager.Run))
+	register(serverGroup, managerCommand("monitor", "Run the monitor alone, for managers with builtin_monitor: false", manager.Monitor))
 }
 
 func managerCommand(name, short string, run func(context.Context, settings.Settings, string) error) func(*globals) *cobra.Command {

@@ -5,11 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolserver/toolserver/client"
 	"github.com/toolserver/toolserver/internal/mcprelay"
 )
 
-func init() { register(newMCPCommand) }
+func init() { register(sessionGroup, newMCPCommand) }
 
 func newMCPCommand(g *globals) *cobra.Command {
 	var name, id string
@@ -26,7 +25,7 @@ func newMCPCommand(g *globals) *cobra.Command {
 			} else if id != "" {
 				path = "/sessions/" + url.PathEscape(id) + path
 			}
-			manager := client.New(g.url, g.key)
+			manager := g.manager()
 			defer manager.Close()
 			return mcprelay.Run(cmd.Context(), manager, path, cmd.InOrStdin(), cmd.OutOrStdout())
 		},

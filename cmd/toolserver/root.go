@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/toolserver/toolserver/client"
 	"github.com/toolserver/toolserver/internal/config"
 	"github.com/toolserver/toolserver/internal/version"
 )
@@ -23,10 +24,42 @@ type globals struct {
 	key       string
 }
 
-var commands []func(*globals) *cobra.Command
+func (g *globals) manager() *client.Client { return client.New(g.url, g.key) }
+
+// The headings of the help.
+const (
+	serverGroup  = "Running a server:"
+	sessionGroup = "Using its sessions:"
+)
+
+var commands = map[string][]func(*globals) *cobra.Command{}
 
 // register adds a command. Each command's file calls it from init.
-func register(newCommand func(*globals) *cobra.Command) { commands = append(commands, newCommand) }
+func register(group string, newCommand func(*globals) *cobra.Command) {
+	commands[group] = append(commands[group], newCommand)
+}
+
+// parentCommand only holds others. Being runnable, it refuses one that it does not know.
+func parentCommand(name, short string, children ...*cobra.Command) *cobra.Command {
+	parent := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	parent.AddCommand(children...)
+	return parent
+}
+
+// explainArgs adds the usage line to each command's complaint about its arguments.
+func explainArgs(cmd *cobra.Command) {
+	if check := cmd.Args; check != nil {
+		cmd.Args = func(cmd *cobra.Command, args []string) error {
+			if err := check(cmd, args); err != nil {
+				return fmt.Errorf("%w\nusage: %s", err, cmd.UseLine())
+			}
+			return nil
+		}
+	}
+	for _, child := range cmd.Commands() {
+		explainArgs(child)
+	}
+}
 
 func newRootCommand() *cobra.Command {
 	g := &globals{}
@@ -43,9 +76,15 @@ func newRootCommand() *cobra.Command {
 	flags.StringVar(&g.dataDir, "data-dir", "", "folder of the embedded stores (TOOLSERVER_DATA_DIR; default: toolserver in your data folder)")
 	flags.StringVar(&g.url, "url", "", "the manager that session commands use (TOOLSERVER_URL; default: http://localhost:8080)")
 	flags.StringVar(&g.key, "key", "", "API key for session commands (TOOLSERVER_API_KEY)")
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand(g))
+	for _, group := range []string{serverGroup, sessionGroup} {
+		root.AddGroup(&cobra.Group{ID: group, Title: group})
+		for _, newCommand := range commands[group] {
+			cmd := newCommand(g)
+			cmd.GroupID = group
+			root.AddCommand(cmd)
+		}
 	}
+	explainArgs(root)
 	return root
 }
 

@@ -15,18 +15,17 @@ import (
 	"github.com/toolserver/toolserver/client"
 )
 
-func init() { register(newShellCommand) }
+func init() { register(sessionGroup, newShellCommand) }
 
 func newShellCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return onSession(g, &cobra.Command{
 		Use:   "shell SESSION",
 		Short: "Open a terminal in a session",
 		Long:  "Open a terminal in a session's workspace. Leave it with exit or Ctrl-D; the session goes on.",
 		Args:  cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return attachTerminal(cmd.Context(), client.New(g.url, g.key).Session(args[0]))
-		},
-	}
+	}, func(cmd *cobra.Command, session *client.Session, _ []string) error {
+		return attachTerminal(cmd.Context(), session)
+	})
 }
 
 func attachTerminal(ctx context.Context, session *client.Session) error {

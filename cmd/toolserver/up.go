@@ -16,7 +16,7 @@ import (
 	"github.com/toolserver/toolserver/manager/settings"
 )
 
-func init() { register(newUpCommand) }
+func init() { register(serverGroup, newUpCommand) }
 
 func newUpCommand(g *globals) *cobra.Command {
 	return &cobra.Command{

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func init() {
+	register(sessionGroup, newCreateCommand)
+	register(sessionGroup, newForkCommand)
+}
+
+func newCreateCommand(g *globals) *cobra.Command {
+	var req protocol.SessionRequest
+	var labels []string
+	var offline bool
+	cmd := &cobra.Command{
+		Use:               "create",
+		Short:             "Start a session, and print its id",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			req.Labels = map[string]string{}
+			for _, label := range labels {
+				name, value, _ := strings.Cut(label, "=")
+				req.Labels[name] = value
+			}
+			if offline {
+				req.Egress.Enabled = new(false)
+			}
+			session, err := g.manager().Create(cmd.Context(), req)
+			return printID(cmd, session, err)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&req.Profile, "profile", "", "the kind of sandbox, from toolserver profiles")
+	flags.StringVar(&req.Snapshot, "snapshot", "", "start from this snapshot's files and packages")
+	flags.StringArrayVar(&labels, "label", nil, "a `NAME=VALUE` to find the session by; may be repeated")
+	flags.BoolVar(&offline, "no-egress", false, "cut the session off from the network")
+	flags.StringSliceVar(&req.Egress.Allow, "allow", nil, "the only `HOSTS` that the session may reach")
+	flags.StringSliceVar(&req.Egress.Deny, "deny", nil, "`HOSTS` that the session may not reach")
+	_ = cmd.RegisterFlagCompletionFunc("profile", completeFrom(g, (*client.Client).Profiles, func(p protocol.Profile) string { return p.Name }))
+	_ = cmd.RegisterFlagCompletionFunc("snapshot", completeSnapshots(g))
+	return cmd
+}
+
+func newForkCommand(g *globals) *cobra.Command {
+	return onSession(g, &cobra.Command{
+		Use:   "fork SESSION",
+		Short: "Start a copy of a session, and print its id",
+		Long:  "Start a session with a copy of another's files and packages, and print its id.\nRunning processes and kernel variables are not copied.",
+		Args:  cobra.ExactArgs(1),
+	}, func(cmd *cobra.Command, session *client.Session, _ []string) error {
+		fork, err := session.Fork(cmd.Context())
+		return printID(cmd, fork, err)
+	})
+}
+
+func printID(cmd *cobra.Command, session *client.Session, err error) error {
+	if err == nil {
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), session.ID)
+	}
+	return err
+}

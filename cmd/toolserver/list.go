@@ -1,0 +1,65 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func init() {
+	register(sessionGroup, newListCommand)
+	register(sessionGroup, newProfilesCommand)
+}
+
+func newListCommand(g *globals) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls"}, Short: "List the sessions, oldest first"}
+	labels := cmd.Flags().StringArray("label", nil, "only sessions with this label, as `NAME` or NAME=VALUE; may be repeated")
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only the ids")
+	listing(cmd, func(cmd *cobra.Command) ([]protocol.Session, error) {
+		return g.manager().Sessions(cmd.Context(), !*quiet, *labels...)
+	}, func(out io.Writer, sessions []protocol.Session) error {
+		if !*quiet {
+			return printSessions(out, sessions)
+		}
+		for _, session := range sessions {
+			fmt.Fprintln(out, session.NodeID)
+		}
+		return nil
+	})
+	cmd.MarkFlagsMutuallyExclusive("quiet", "json")
+	return cmd
+}
+
+func printSessions(out io.Writer, sessions []protocol.Session) error {
+	return printTable(out, "ID NAME TENANT PROFILE CREATED MEMORY LABELS STATE", sessions, func(s protocol.Session) []string {
+		var labels []string
+		for name, value := range s.Labels {
+			labels = append(labels, name+"="+value)
+		}
+		slices.Sort(labels)
+		state := s.State
+		if !s.ClosedAt.IsZero() {
+			state += " " + ago(s.ClosedAt)
+		}
+		if s.Reason != "" {
+			state += fmt.Sprintf(" (%.80s)", s.Reason)
+		}
+		return []string{shortID(s.NodeID), s.Name, s.Tenant, s.Profile, ago(s.CreatedAt), byteSize(s.MemoryBytes), strings.Join(labels, ","), state}
+	})
+}
+
+func newProfilesCommand(g *globals) *cobra.Command {
+	return listing(&cobra.Command{Use: "profiles", Short: "List the kinds of sandbox that create can start"},
+		func(cmd *cobra.Command) ([]protocol.Profile, error) { return g.manager().Profiles(cmd.Context()) },
+		func(out io.Writer, profiles []protocol.Profile) error {
+			return printTable(out, "NAME IMAGE MEMORY CPUS WARM", profiles, func(p protocol.Profile) []string {
+				return []string{p.Name, p.Image, byteSize(p.MemoryBytes), strconv.FormatFloat(p.CPUs, 'g', -1, 64), fmt.Sprintf("%d/%d", p.Pooled, p.PoolSize)}
+			})
+		})
+}
