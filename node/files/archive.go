@@ -27,10 +27,15 @@ type archive struct {
 	unread strings.Builder
 }
 
-func (ws *Workspace) downloadAll(w http.ResponseWriter, _ *http.Request) {
-	root, err := ws.root()
+func (ws *Workspace) downloadAll(w http.ResponseWriter, r *http.Request) {
+	name := r.URL.Query().Get("path")
+	root, err := ws.resolve(name)
+	if err == nil && name != "" {
+		// With the slash, a file is "not a directory".
+		_, err = os.Stat(root + "/")
+	}
 	if err != nil {
-		httpjson.WriteError(w, err)
+		httpjson.WriteError(w, refusal(name, err))
 		return
 	}
 	attach(w, "workspace.zip", "application/zip")

@@ -238,6 +238,20 @@ func TestDownloadWorkspace(t *testing.T) {
 	}
 }
 
+func TestDownloadOneFolder(t *testing.T) {
+	f := newFixture(t)
+	f.withLinks()
+	body := f.post("/download_workspace?path=in", "", nil).Body.Bytes()
+	zipped, err := zip.NewReader(bytes.NewReader(body), int64(len(body)))
+	must(t, err)
+	if got, err := fs.ReadFile(zipped, "a"); err != nil || string(got) != "inside\n" || len(zipped.File) != 2 {
+		t.Errorf("got %q and %v, among %d entries", got, err, len(zipped.File))
+	}
+	answers(t, f.post("/download_workspace?path=gone", "", nil), 404, "no such file")
+	answers(t, f.post("/download_workspace?path=d/a", "", nil), 400, "not a directory")
+	answers(t, f.post("/download_workspace?path=out", "", nil), 400, "out of the workspace")
+}
+
 func TestTheZipNamesWhatItCouldNotRead(t *testing.T) {
 	f := newFixture(t)
 	root, err := os.OpenRoot(f.dir)
