@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // DefaultTenant owns all that is made with no key, or with an operator's.
@@ -32,7 +33,7 @@ type Caller struct {
 var Anyone = Caller{Tenant: DefaultTenant, Operator: true, KeyID: "none"}
 
 // Sees reports whether the caller may see and drive what owner owns.
-func (c Caller) Sees(owner string) bool { return c.Operator || c.Tenant == owner }
+func (c Caller) Sees(owner string) bool { return c.Operator || c.Tenant != "" && c.Tenant == owner }
 
 // Keys holds callers by their keys' hashes, so a lookup's time tells nothing of a key.
 type Keys map[[sha256.Size]byte]Caller
@@ -53,6 +54,9 @@ func ParseKeys(entries []string) (Keys, error) {
 		}
 		if key == "" || !tenantName.MatchString(caller.Tenant) {
 			return nil, fmt.Errorf("api_keys: entry %d is neither KEY nor TENANT:KEY, where a tenant's name has letters, digits, dots, dashes and underscores", i+1)
+		}
+		if strings.ContainsFunc(key, unicode.IsSpace) || strings.Contains(key, ",") {
+			return nil, fmt.Errorf("api_keys: the key of entry %d holds a space or a comma: give each key an entry of its own, with commas between them in TOOLSERVER_API_KEYS", i+1)
 		}
 		hash := sha256.Sum256([]byte(key))
 		caller.KeyID = hex.EncodeToString(hash[:4])

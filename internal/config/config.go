@@ -3,9 +3,11 @@
 package config
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -18,7 +20,8 @@ import (
 )
 
 // Ignored is the type of a key that is accepted and means nothing here. Load
-// names those that a file sets in the log.
+// names those that a file sets in the log. A struct that cannot import this
+// package lists such keys in a tag: _ struct{} `ignored:"one two"`.
 type Ignored struct{}
 
 // UnmarshalYAML accepts any value.
@@ -32,45 +35,73 @@ func Load(name, dir string, into any) error {
 	if err != nil {
 		return err
 	}
+	return load(name, defaults, dir, into)
+}
+
+func load(name string, defaults []byte, dir string, into any) error {
 	if err := decode("the default "+name, defaults, into); err != nil {
 		return err
 	}
-	source := name
-	if dir != "" {
-		if _, err := os.ReadDir(dir); err != nil {
-			return fmt.Errorf("--config must name a folder of settings files: %w", err)
+	source, err := find(dir, name)
+	if err != nil {
+		return err
+	}
+	if source != "" {
+		content, err := os.ReadFile(source)
+		if err != nil {
+			return err
 		}
-		for _, path := range []string{filepath.Join(dir, name), filepath.Join(dir, strings.TrimSuffix(name, "yml")+"yaml")} {
-			content, err := os.ReadFile(path)
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-			if err == nil {
-				err = decode(path, content, into)
-			}
-			if err != nil {
-				return err
-			}
-			source = path
+		if err := decode(source, content, into); err != nil {
+			return err
 		}
 	}
 	if err := FromEnv(into); err != nil {
 		return err
 	}
 	if err := checkBounds(reflect.ValueOf(into), ""); err != nil {
-		return fmt.Errorf("%s: %w", source, err)
+		return fmt.Errorf("%s: %w", cmp.Or(source, name), err)
 	}
 	return nil
 }
 
+// find gives the path of the user's file, or "". It takes .yaml, any case and
+// Notepad's added .txt too, or that file's keys and rules would be left out in silence.
+func find(dir, name string) (path string, err error) {
+	if dir == "" {
+		return "", nil
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return "", fmt.Errorf("--config must name a folder of settings files: %w", err)
+	}
+	for _, entry := range entries {
+		if strings.Replace(strings.TrimSuffix(strings.ToLower(entry.Name()), ".txt"), ".yaml", ".yml", 1) != name {
+			continue
+		}
+		if path != "" {
+			return "", fmt.Errorf("%s and %s both hold the same settings: keep one", path, entry.Name())
+		}
+		path = filepath.Join(dir, entry.Name())
+	}
+	return path, nil
+}
+
 func decode(path string, content []byte, into any) error {
-	var document yaml.Node
-	if err := yaml.Unmarshal(content, &document); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+	// Files that were joined have a --- between them, and each part counts.
+	for documents := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var document yaml.Node
+		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		if err := decodeDocument(path, &document, into); err != nil {
+			return err
+		}
 	}
-	if len(document.Content) == 0 {
-		return nil
-	}
+}
+
+func decodeDocument(path string, document *yaml.Node, into any) error {
 	// Decoding first refuses an alias that holds itself, which the walk would follow for ever.
 	if err := document.Decode(into); err != nil {
 		return fmt.Errorf("%s: %w", path, err)

@@ -3,9 +3,13 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"reflect"
+	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/caarlos0/env/v11"
@@ -28,10 +32,13 @@ func LoadDotEnv(path string) error {
 	if info, err := file.Stat(); err == nil && info.IsDir() {
 		return nil
 	}
-	variables, err := godotenv.Parse(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
-	if _, nameless := variables[""]; err != nil || nameless {
-		// The parser's message quotes the rest of the file, keys and all.
-		return fmt.Errorf("%s: a line is not NAME=value, or a quote is not closed", path)
+	content, err := io.ReadAll(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	variables, err := parseDotEnv(string(content))
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
 	for name, value := range variables {
 		if os.Getenv(name) == "" && value != "" {
@@ -43,14 +50,75 @@ func LoadDotEnv(path string) error {
 	return nil
 }
 
+var (
+	// onlyComment is NAME= # comment, which godotenv would take for a value.
+	onlyComment = regexp.MustCompile(`(?m)^([\w. \t]+=)[ \t]+#.*`)
+	// expanded is a line on which godotenv replaces each reference.
+	expanded  = regexp.MustCompile(`(?m)^[\w. \t]+=[ \t]*[^'\s].*`)
+	reference = regexp.MustCompile(`[^\\]\$\{?([A-Z0-9_]+)`)
+)
+
+func parseDotEnv(content string) (map[string]string, error) {
+	content = onlyComment.ReplaceAllString(content, "$1")
+	// godotenv knows only the file's own variables, and ${HOME} is not among them.
+	var outer strings.Builder
+	for _, line := range expanded.FindAllString(content, -1) {
+		line, _, _ = strings.Cut(line, " #")
+		for _, found := range reference.FindAllStringSubmatch(line, -1) {
+			if value, set := os.LookupEnv(found[1]); set {
+				fmt.Fprintf(&outer, "%s='%s'\n", found[1], value)
+			} else if !strings.Contains(content, found[1]+"=") {
+				name, _, _ := strings.Cut(line, "=")
+				slog.Warn("a $ in .env names no variable, so part of the value is dropped; single quotes keep it", "name", strings.TrimSpace(name))
+			}
+		}
+	}
+	variables, err := godotenv.Unmarshal(outer.String() + content)
+	for name := range variables {
+		if name == "" || strings.ContainsAny(name, " \t") {
+			err = fs.ErrInvalid
+		}
+	}
+	if err != nil {
+		// The parser's message quotes the rest of the file, keys and all.
+		return nil, errors.New("a line is not NAME=value, or a quote is not closed")
+	}
+	return variables, nil
+}
+
 // FromEnv sets the fields whose env tag names a variable that is not empty.
 // Lists are separated by commas.
 func FromEnv(into any) error {
-	err := env.Parse(into)
+	variables := env.ToMap(os.Environ())
+	for name, value := range variables {
+		variables[name] = strings.TrimSpace(value)
+	}
+	err := env.ParseWithOptions(into, env.Options{Environment: variables, FuncMap: map[reflect.Type]env.ParserFunc{
+		reflect.TypeFor[[]string](): listOf(func(item string) (string, error) { return item, nil }),
+		reflect.TypeFor[[]int]():    listOf(strconv.Atoi),
+	}})
 	if bad, ok := errors.AsType[env.ParseError](err); ok {
 		return fmt.Errorf("the variable %s: %w", variableOf(reflect.TypeOf(into).Elem(), bad.Name), bad.Err)
 	}
 	return err
+}
+
+// listOf allows spaces around the commas, and one at the end.
+func listOf[T any](parse func(string) (T, error)) env.ParserFunc {
+	return func(text string) (any, error) {
+		var list []T
+		for item := range strings.SplitSeq(text, ",") {
+			if item = strings.TrimSpace(item); item == "" {
+				continue
+			}
+			value, err := parse(item)
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, value)
+		}
+		return list, nil
+	}
 }
 
 // variableOf finds the variables that fill fields of that name.

@@ -65,6 +65,9 @@ func (c *keyCheck) entry(key, value *yaml.Node, t reflect.Type, path string) {
 func fieldsByKey(t reflect.Type) map[string]reflect.Type {
 	fields := map[string]reflect.Type{}
 	for field := range t.Fields() {
+		for key := range strings.FieldsSeq(field.Tag.Get("ignored")) {
+			fields[key] = reflect.TypeFor[Ignored]()
+		}
 		switch key, inline := keyOf(field); {
 		case !field.IsExported() || key == "-":
 		case inline:
@@ -88,6 +91,9 @@ func join(path, key string) string {
 	return strings.Trim(path+"."+key, ".")
 }
 
+// maxFloat keeps a time in seconds from overflowing a Duration, which would make it no time at all.
+const maxFloat = 1_000_000_000
+
 // checkBounds enforces the min tags.
 func checkBounds(value reflect.Value, path string) error {
 	switch value = reflect.Indirect(value); value.Kind() {
@@ -99,10 +105,10 @@ func checkBounds(value reflect.Value, path string) error {
 		}
 	case reflect.Struct:
 		for field, inner := range value.Fields() {
-			if !field.IsExported() {
+			key, _ := keyOf(field)
+			if !field.IsExported() || key == "-" {
 				continue
 			}
-			key, _ := keyOf(field)
 			least, err := strconv.ParseFloat(field.Tag.Get("min"), 64)
 			if inner = reflect.Indirect(inner); err != nil || !inner.IsValid() {
 				if err := checkBounds(inner, join(path, key)); err != nil {
@@ -110,6 +116,8 @@ func checkBounds(value reflect.Value, path string) error {
 				}
 			} else if number := inner.Convert(reflect.TypeFor[float64]()).Float(); !(number >= least) {
 				return fmt.Errorf("%s is %v, and must be at least %s", join(path, key), inner, field.Tag.Get("min"))
+			} else if inner.CanFloat() && number > maxFloat {
+				return fmt.Errorf("%s is %v, and must be at most %d", join(path, key), inner, maxFloat)
 			}
 		}
 	default:

@@ -61,6 +61,7 @@ func ReadEvents(r io.Reader, limit int) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		lines := bufio.NewScanner(r)
 		lines.Buffer(nil, limit)
+		lines.Split(wholeLines)
 		var name string
 		for lines.Scan() {
 			if rest, ok := bytes.CutPrefix(lines.Bytes(), []byte("event: ")); ok {
@@ -76,4 +77,13 @@ func ReadEvents(r io.Reader, limit int) iter.Seq2[Event, error] {
 			yield(Event{}, err)
 		}
 	}
+}
+
+// wholeLines is bufio.ScanLines that takes a last line with no end for a stream that was cut.
+func wholeLines(data []byte, atEOF bool) (int, []byte, error) {
+	advance, line, err := bufio.ScanLines(data, false)
+	if advance == 0 && atEOF && len(data) > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return advance, line, err
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"time"
 	"unicode"
 
@@ -44,11 +45,20 @@ func openMongo(ctx context.Context, settings Settings) (Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("MongoDB's settings (DB_URI, DB_HOST): %w", err)
 	}
-	s := mongoStore{client.Database(cmp.Or(settings.Database, "toolserver"))}
+	s := mongoStore{client.Database(cmp.Or(settings.Database, databaseIn(settings.URI), "toolserver"))}
 	if err := client.Ping(ctx, nil); err != nil {
 		return nil, errors.Join(fmt.Errorf("MongoDB does not answer at %v: start it, or unset DB_HOST and DB_URI to use the embedded store: %w", chosen.Hosts, err), s.Close())
 	}
 	return s, nil
+}
+
+// databaseIn gives the path of mongodb://HOSTS/DATABASE?OPTIONS, whose list of hosts url.Parse refuses.
+func databaseIn(uri string) string {
+	uri, _, _ = strings.Cut(uri, "?")
+	if parts := strings.SplitN(uri, "/", 4); len(parts) == 4 {
+		return parts[3]
+	}
+	return ""
 }
 
 // collection has a prefix because XAgent's settings name a database that XAgent also uses.

@@ -17,6 +17,8 @@ const linger = 10 * time.Minute
 // further writes fail. A bare yamux stream would leave those blocked for ever.
 type stream struct {
 	*yamux.Stream
+	// served is where an accepted stream holds a place.
+	served chan struct{}
 	// reading is held through each Read, so that Close can take over from it.
 	reading sync.Mutex
 	mu      sync.Mutex
@@ -58,6 +60,9 @@ func (s *stream) Close() error {
 		return nil
 	}
 	s.closed = true
+	if s.served != nil {
+		<-s.served
+	}
 	_ = s.Stream.SetReadDeadline(time.Unix(1, 0))
 	// It ends with the peer's close, the linger, or the tunnel.
 	go func() {

@@ -22,18 +22,24 @@ const (
 )
 
 // Tunnel is a net.Listener for the streams that the peer opens.
-type Tunnel struct{ *yamux.Session }
+type Tunnel struct {
+	*yamux.Session
+	// served has a place for each accepted stream that we have not closed. The
+	// session's own limit is not enough: a peer frees a place there by a reset,
+	// while we still work on what it sent.
+	served chan struct{}
+}
 
 // ToNode is the manager's end of conn, which it then owns.
 func ToNode(conn net.Conn) (Tunnel, error) {
 	session, err := yamux.Client(conn, config(MaxEgressStreams), nil)
-	return Tunnel{session}, err
+	return Tunnel{session, make(chan struct{}, MaxEgressStreams)}, err
 }
 
 // ToManager is the node's end of conn, which it then owns.
 func ToManager(conn net.Conn) (Tunnel, error) {
 	session, err := yamux.Server(conn, config(maxCallStreams), nil)
-	return Tunnel{session}, err
+	return Tunnel{session, make(chan struct{}, maxCallStreams)}, err
 }
 
 func config(maxIncoming uint32) *yamux.Config {
@@ -60,9 +66,14 @@ func (t Tunnel) Dial(ctx context.Context) (net.Conn, error) {
 
 // Accept waits for a stream from the peer.
 func (t Tunnel) Accept() (net.Conn, error) {
+	select {
+	case t.served <- struct{}{}:
+	case <-t.CloseChan():
+		return nil, net.ErrClosed
+	}
 	accepted, err := t.AcceptStream()
 	if err != nil {
 		return nil, net.ErrClosed
 	}
-	return &stream{Stream: accepted}, nil
+	return &stream{Stream: accepted, served: t.served}, nil
 }
