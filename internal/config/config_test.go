@@ -55,6 +55,7 @@ func asSaved(text string) map[string]string {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	return map[string]string{
 		"plain": text, "CRLF": crlf, "BOM": "\ufeff" + crlf, "UTF-16": utf16,
+		"CR":              strings.ReplaceAll(text, "\n", "\r"),
 		"no last newline": strings.TrimSpace(text),
 		"trailing spaces": strings.ReplaceAll(text, "\n", "  \n"),
 		"blank lines":     "\n" + strings.ReplaceAll(text, "\n", "\n\n"),

@@ -59,6 +59,7 @@ var (
 )
 
 func parseDotEnv(content string) (map[string]string, error) {
+	content = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(content)
 	content = onlyComment.ReplaceAllString(content, "$1")
 	// godotenv knows only the file's own variables, and ${HOME} is not among them.
 	var outer strings.Builder
