@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/toolserver/toolserver/internal/httpjson"
 	"github.com/toolserver/toolserver/node/proc"
 )
 
@@ -134,7 +136,7 @@ func (k *keptShell) submit(command string, async bool) (j *job, waits bool, err 
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if len(k.jobs) > maxQueued {
-		return nil, false, refusal(fmt.Sprintf("Shell %d is busy, and %d commands are waiting for it. Wait, kill it, or leave out shell_id.", k.id, maxQueued))
+		return nil, false, httpjson.Errorf(http.StatusTooManyRequests, "Shell %d is busy, and %d commands are waiting for it. Wait, kill it, or leave out shell_id.", k.id, maxQueued)
 	}
 	j = &job{command: command, async: async, done: make(chan struct{})}
 	k.jobs = append(k.jobs, j)

@@ -137,7 +137,7 @@ func TestLimitOfShells(t *testing.T) {
 	host.Settings.Limits.Shells = 1
 	f := newFixture(t, host)
 	f.open(gate + "; exit")
-	if a := f.call(args{"run_async": true}); !strings.Contains(a.Error, "limits.shells") {
+	if a := f.call(args{"run_async": true}); a.status != 429 || !strings.Contains(a.body, "limits.shells") {
 		t.Errorf("got %v", a)
 	}
 	f.want(f.call(args{"command": "true"}), 0, "")

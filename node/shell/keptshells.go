@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
 )
 
 // keptShells holds the kept shells by id. One that has ended stays until a
@@ -37,8 +40,8 @@ func (all *keptShells) open(cmd *exec.Cmd, outputLimit int) (*keptShell, error) 
 		maps.DeleteFunc(all.shells, func(_ int, k *keptShell) bool { return isClosed(k.ended) })
 	}
 	if len(all.shells) >= all.limit {
-		return nil, refusal(fmt.Sprintf("%d shells are open, which is the limit (limits.shells). Use or kill one of them: %v.",
-			all.limit, slices.Sorted(maps.Keys(all.shells))))
+		return nil, httpjson.Errorf(http.StatusTooManyRequests, "%d shells are open, which is the limit (limits.shells). Use or kill one of them: %v.",
+			all.limit, slices.Sorted(maps.Keys(all.shells)))
 	}
 	id, err := all.ids.take()
 	if err != nil {

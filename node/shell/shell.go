@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os/exec"
 	"strings"
 	"sync"
@@ -103,8 +104,8 @@ func (a arguments) check() error {
 }
 
 func tooLong(field, value string) error {
-	return httpjson.Invalid(field, "value_error",
-		fmt.Sprintf("%d bytes is past the limit of %d; write the data to a file instead", len(value), maxInput))
+	return httpjson.Errorf(http.StatusRequestEntityTooLarge,
+		"%s has %d bytes, past the limit of %d; write the data to a file instead", field, len(value), maxInput)
 }
 
 func (s *Shells) execute(ctx context.Context, args arguments) (any, error) {

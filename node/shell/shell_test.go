@@ -148,11 +148,13 @@ func TestBadArguments(t *testing.T) {
 		"give a command": {},
 		"kill needs":     {"kill": true},
 		"NUL":            {"command": "echo \x00"},
-		"past the limit": {"command": strings.Repeat("#", maxInput+1)},
 	} {
 		if a := f.call(arguments); a.status != 422 || !strings.Contains(a.body, want) {
 			t.Errorf("got %v, want a 422 with %q", a, want)
 		}
+	}
+	if a := f.call(args{"command": strings.Repeat("#", maxInput+1)}); a.status != 413 || !strings.Contains(a.body, "past the limit") {
+		t.Errorf("a huge command gave %v", a)
 	}
 }
 
