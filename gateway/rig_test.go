@@ -43,10 +43,10 @@ const (
 
 // TestMain keeps the developer's own keys and settings out of every test.
 func TestMain(m *testing.M) {
-	temp := os.TempDir()
+	temp, path := os.TempDir(), os.Getenv("PATH")
 	os.Clearenv()
 	for name, value := range map[string]string{
-		"TMPDIR": temp, "AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+		"TMPDIR": temp, "PATH": path, "AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
@@ -75,7 +75,12 @@ type rig struct {
 // upstream's. Lines indented by two spaces at its start add models.
 func newRig(t *testing.T, yaml string, env ...string) *rig {
 	t.Helper()
-	r := &rig{T: t, upstream: providertest.Start(t), dataDir: t.TempDir()}
+	return newRigIn(t, t.TempDir(), yaml, env...)
+}
+
+func newRigIn(t *testing.T, dataDir, yaml string, env ...string) *rig {
+	t.Helper()
+	r := &rig{T: t, upstream: providertest.Start(t), dataDir: dataDir}
 	for _, pair := range append([]string{
 		"OPENAI_BASE_URL=$URL/v1", "GOOGLE_GEMINI_BASE_URL=$URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME=$URL",
 		"OPENAI_API_KEY=" + openAIKey, "GOOGLE_API_KEY=" + googleKey,
