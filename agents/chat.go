@@ -3,6 +3,7 @@ package agents
 import (
 	"cmp"
 	"net/http"
+	"strconv"
 
 	"github.com/toolserver/toolserver/internal/httpjson"
 	"github.com/toolserver/toolserver/internal/tracing"
@@ -22,6 +23,9 @@ func (s *service) chat(w http.ResponseWriter, r *http.Request) {
 		if end.refusal != nil {
 			httpjson.WriteError(w, explain(end.refusal))
 		} else if failure := end.turn.Error; failure != nil {
+			if failure.RetryAfter > 0 {
+				w.Header().Set("Retry-After", strconv.Itoa(failure.RetryAfter))
+			}
 			httpjson.Write(w, failure.Status, fields{"detail": failure.Message, "session_id": at.id})
 		} else {
 			httpjson.Write(w, http.StatusOK, protocol.ChatResponse{SessionID: at.id, Turn: shown(end.turn)})

@@ -38,7 +38,7 @@ type turnRecord struct {
 
 func (t *turnRecord) fail(err error) {
 	refusal := explain(err)
-	t.State, t.Error = protocol.TurnFailed, &protocol.TurnError{Message: refusal.Message, Status: refusal.Status}
+	t.State, t.Error = protocol.TurnFailed, &protocol.TurnError{Message: refusal.Message, Status: refusal.Status, RetryAfter: refusal.RetryAfter}
 }
 
 // elsewhere reports whether another process is running the turn.

@@ -83,7 +83,7 @@ func explain(err error) *httpjson.Error {
 		if failure.Type == "gateway_unreachable" {
 			return httpjson.Errorf(http.StatusBadGateway, "%s. Start it, or check LLM_GATEWAY_URL", failure.Message)
 		}
-		return &httpjson.Error{Status: errorStatus(failure.Status), Message: failure.Message}
+		return &httpjson.Error{Status: errorStatus(failure.Status), Message: failure.Message, RetryAfter: failure.RetryAfter}
 	}
 	if refusal, ok := errors.AsType[*client.Error](err); ok {
 		return httpjson.Errorf(errorStatus(refusal.Status), "the manager refused: %s", refusal.Detail)

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/toolserver/toolserver/internal/tracing"
@@ -142,6 +143,7 @@ func (g *Gateway) send(ctx context.Context, method, path string, in any) (io.Rea
 	// A body of another shape, as from a proxy, leaves the message above.
 	_ = json.NewDecoder(io.LimitReader(resp.Body, maxGatewayReply)).Decode(&struct{ Error *protocol.GatewayError }{&failure})
 	failure.Status = resp.StatusCode
+	failure.RetryAfter, _ = strconv.Atoi(resp.Header.Get("Retry-After"))
 	return nil, &failure
 }
 

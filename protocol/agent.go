@@ -68,6 +68,8 @@ type TurnUsage struct {
 type TurnError struct {
 	Message string `json:"message"`
 	Status  int    `json:"status,omitempty"`
+	// RetryAfter is the header of that name, in seconds, where waiting helps.
+	RetryAfter int `json:"-"`
 }
 
 // The types of a [Step], which are also events of the socket.

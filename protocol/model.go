@@ -167,6 +167,8 @@ type GatewayError struct {
 	Message string `json:"message"`
 	// Status is the HTTP status, which a stream under way can no longer set.
 	Status int `json:"status"`
+	// RetryAfter is the header of that name, in seconds, where waiting helps.
+	RetryAfter int `json:"-"`
 }
 
 func (e *GatewayError) Error() string { return e.Message }
