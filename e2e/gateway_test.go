@@ -1,0 +1,122 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/gateway/providertest"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// gatewayKeys holds what the gateway proves itself with on each wire.
+var gatewayKeys = map[string]string{
+	providertest.Chat: "openai-secret", providertest.Responses: "openai-secret", providertest.Gemini: "google-secret", providertest.Bedrock: "aws-secret",
+}
+
+// gatewayOn runs a gateway whose providers are all the one local server.
+func gatewayOn(t *testing.T, upstream *providertest.Server, yaml string, env ...string) *harness.Server {
+	return harness.Start(t, harness.Options{Command: "gateway", Files: map[string]string{"gateway.yml": yaml}, Env: append([]string{
+		"OPENAI_BASE_URL=" + upstream.URL + "/v1", "OPENAI_API_KEY=" + gatewayKeys[providertest.Chat],
+		"GOOGLE_GEMINI_BASE_URL=" + upstream.URL, "GOOGLE_API_KEY=" + gatewayKeys[providertest.Gemini],
+		"AWS_ENDPOINT_URL_BEDROCK_RUNTIME=" + upstream.URL, "AWS_ACCESS_KEY_ID=AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY=" + gatewayKeys[providertest.Bedrock],
+		"LOG_LEVEL=debug",
+	}, env...)})
+}
+
+// gatewayScript is the model's side of testdata/openai_client.mjs.
+func gatewayScript(r providertest.Request) providertest.Answer {
+	switch r.Messages[len(r.Messages)-1].Content {
+	case "add":
+		name := r.Tools[0].Name
+		return providertest.Answer{Reasoning: true, Calls: []providertest.Call{
+			{ID: "one", Name: name, Arguments: `{"a":1,"b":2}`}, {ID: "two", Name: name, Arguments: `{"a":3,"b":4}`},
+		}}
+	case "hold":
+		return providertest.Answer{Text: []string{"First", "Second"}, Hold: make(chan struct{})}
+	case "break off":
+		return providertest.Answer{Text: []string{"Half"}, BreakOff: true}
+	case "refuse":
+		return providertest.Answer{Status: http.StatusForbidden, Message: "no access for " + gatewayKeys[r.Wire]}
+	}
+	answer := providertest.Say(r.Messages[2].Content, " and ", r.Messages[3].Content)
+	if r.Messages[1].ToolCalls[0].Signature == providertest.State(r.Wire) {
+		answer.Text = append(answer.Text, ", with my reasoning")
+	}
+	return answer
+}
+
+func TestGatewayWithOpenAIsJavaScriptClient(t *testing.T) {
+	t.Parallel()
+	upstream := providertest.Start(t)
+	upstream.Script(gatewayScript)
+	server := gatewayOn(t, upstream, "models: {responses: {provider: openai, model: gpt-6.1-terra, api: responses}}", "GATEWAY_API_KEY=caller-secret")
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	command := exec.CommandContext(ctx, "node", "testdata/openai_client.mjs", server.GatewayURL+"/v1", "caller-secret", "openai", "responses", "gemini", "bedrock")
+	command.Env = harness.BaseEnv()
+	if output, err := command.CombinedOutput(); err != nil || !strings.Contains(string(output), "passed") {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	for _, request := range upstream.Requests() {
+		select {
+		case <-request.Gone:
+		case <-ctx.Done():
+			t.Fatalf("a call on the wire %s outlived its caller", request.Wire)
+		}
+		if strings.Contains(fmt.Sprint(request.Header), "caller-secret") {
+			t.Errorf("the caller's key went to the provider on the wire %s", request.Wire)
+		}
+	}
+	server.Stop()
+	if log := server.Log(); !strings.Contains(log, "no access for") || strings.Contains(log, "secret") {
+		t.Errorf("the log must have the refusals, and no key:\n%s", log)
+	}
+}
+
+func TestGatewayBudgetSurvivesACrash(t *testing.T) {
+	t.Parallel()
+	upstream := providertest.Start(t)
+	// A reply costs $1.30.
+	server := gatewayOn(t, upstream, "models: {openai: {price: {input: 1000, output: 1000}}}", "DAILY_BUDGET_USD=1", "TOOLSERVER_API_KEYS=acme:one,acme:two")
+	ask := func(key string) error {
+		gateway := client.NewGateway(server.GatewayURL, key)
+		defer gateway.Close()
+		_, err := gateway.Generate(t.Context(), protocol.GenerateRequest{UseCache: new(false), Messages: []protocol.ModelMessage{{Role: "user", Content: "Hi."}}})
+		return err
+	}
+	today := func() int { return time.Now().UTC().YearDay() }
+	var err error
+	// Budgets renew at midnight, so a run that crosses it is made again.
+	for day := 0; day != today(); {
+		day = today()
+		_ = ask("one")
+		server.Kill()
+		server.Restart()
+		err = ask("one")
+	}
+	refusal, _ := errors.AsType[*protocol.GatewayError](err)
+	if refusal == nil || refusal.Status != http.StatusTooManyRequests || !strings.Contains(refusal.Message, "($1.3 so far)") || refusal.RetryAfter == 0 {
+		t.Errorf("a spent budget gave %#v", err)
+	}
+	harness.Must(t, ask("two"))
+}
+
+func TestGatewayStartsWithNoCredentials(t *testing.T) {
+	t.Parallel()
+	server := harness.Start(t, harness.Options{Command: "gateway"})
+	list, err := client.NewGateway(server.GatewayURL, "").Models(t.Context())
+	harness.Must(t, err)
+	for i, variable := range []string{"OPENAI_API_KEY", "GOOGLE_API_KEY", "AWS_ACCESS_KEY_ID"} {
+		if model := list.Models[i]; model.Available || !strings.Contains(*model.Reason, variable) {
+			t.Errorf("%s must ask for %s: %+v", model.Name, variable, model)
+		}
+	}
+}
