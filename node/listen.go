@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"os"
@@ -10,9 +11,20 @@ import (
 	"time"
 )
 
+const handshakePatience = 10 * time.Second
+
 // RelayAddress is where the relay finds the node. The socket is abstract, so
 // no command in the sandbox can delete it.
 func RelayAddress(sandboxID string) string { return "@toolserver-" + sandboxID }
+
+// ListenTLS opens a port for Listen, on which only the peer that config knows gets a tunnel.
+func ListenTLS(ctx context.Context, address string, config *tls.Config) (net.Listener, error) {
+	listener, err := (&net.ListenConfig{Control: boundSilence}).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return tls.NewListener(listener, config), nil
+}
 
 // Listen serves each connection of listener as a tunnel, until ctx ends.
 func (n *Node) Listen(ctx context.Context, listener net.Listener) {
@@ -24,8 +36,27 @@ func (n *Node) Listen(ctx context.Context, listener net.Listener) {
 		if err != nil {
 			return
 		}
-		tunnels.Go(func() { n.Serve(ctx, conn) })
+		tunnels.Go(func() {
+			if admit(ctx, conn) {
+				n.Serve(ctx, conn)
+			}
+		})
 	}
+}
+
+// admit closes the connection of a stranger, and of a peer that stays silent.
+func admit(ctx context.Context, conn net.Conn) bool {
+	secure, ok := conn.(*tls.Conn)
+	if !ok {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+	defer cancel()
+	if secure.HandshakeContext(ctx) != nil {
+		_ = conn.Close()
+		return false
+	}
+	return true
 }
 
 // accept fails only once the listener is closed. Other errors, such as a lack

@@ -1,5 +1,6 @@
 // Command toolserver-node is the first process of a sandbox. With the argument
-// "relay" it joins its standard input and output to that process instead.
+// "relay" it joins its standard input and output to that process instead,
+// and with "install" it copies itself to where a pod's sandbox runs it from.
 package main
 
 import (
@@ -9,9 +10,11 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/toolserver/toolserver/internal/mutualtls"
 	"github.com/toolserver/toolserver/node"
 	"github.com/toolserver/toolserver/node/proc"
 	"github.com/toolserver/toolserver/protocol"
@@ -25,11 +28,16 @@ const (
 )
 
 func main() {
-	run := serve
-	if len(os.Args) > 1 && os.Args[1] == "relay" {
-		run = relay
+	var err error
+	switch sandboxID := os.Getenv(protocol.EnvSandboxID); strings.Join(os.Args[1:], " ") {
+	case "relay":
+		err = relay(sandboxID)
+	case "install":
+		err = install()
+	default:
+		err = serve(sandboxID)
 	}
-	if err := run(os.Getenv(protocol.EnvSandboxID)); err != nil {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "toolserver-node:", err)
 		os.Exit(1)
 	}
@@ -52,6 +60,13 @@ func serve(sandboxID string) error {
 	go proc.ReapOrphans(life)
 	go n.CallBack(life, protocol.NodeLinkDir, callBack)
 	go n.Listen(life, listener)
+	if keys := os.Getenv(protocol.EnvTunnelKeys); keys != "" {
+		port, err := openPort(ctx, keys)
+		if err != nil {
+			return err
+		}
+		go n.Listen(life, port)
+	}
 	<-ctx.Done()
 
 	closed := make(chan error, 1)
@@ -64,6 +79,24 @@ func serve(sandboxID string) error {
 	case <-time.After(closePatience):
 	}
 	return nil
+}
+
+func openPort(ctx context.Context, keys string) (net.Listener, error) {
+	// The sandbox's commands have no use for them.
+	_ = os.Unsetenv(protocol.EnvTunnelKeys)
+	config, err := mutualtls.Decode(keys)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", protocol.EnvTunnelKeys, err)
+	}
+	return node.ListenTLS(ctx, fmt.Sprintf(":%d", protocol.NodePort), config)
+}
+
+func install() error {
+	program, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(protocol.NodeDir+"/node", program, 0o755)
 }
 
 func relay(sandboxID string) error {

@@ -1,0 +1,115 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/toolserver/toolserver/internal/mutualtls"
+	"github.com/toolserver/toolserver/internal/store"
+	"github.com/toolserver/toolserver/manager/sandbox"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+const (
+	// connectTimeout is short, since an address that a pod has left may swallow packets.
+	connectTimeout = 2 * time.Second
+	// knockEvery is how often a starting pod's port is tried. The kubelet would report the start up to a second late.
+	knockEvery = 50 * time.Millisecond
+)
+
+func loadKey(ctx context.Context, records store.Store) (ed25519.PrivateKey, error) {
+	type key struct {
+		Seed [ed25519.SeedSize]byte `json:"seed"`
+	}
+	var fresh key
+	_, _ = rand.Read(fresh.Seed[:])
+	stored, err := store.NewTable[key](records, "meta").GetOrCreate(ctx, "tunnel_key", fresh)
+	return ed25519.NewKeyFromSeed(stored.Seed[:]), err
+}
+
+// sandboxKey is what a node proves itself with. Pods' addresses are used again,
+// and one session's calls must never reach the next holder of its address.
+func (r *Runtime) sandboxKey(id string) ed25519.PrivateKey {
+	derived := hmac.New(sha256.New, r.key.Seed())
+	derived.Write([]byte(id))
+	return ed25519.NewKeyFromSeed(derived.Sum(nil))
+}
+
+func publicHalf(key ed25519.PrivateKey) ed25519.PublicKey { return key.Public().(ed25519.PublicKey) }
+
+// Dial implements sandbox.Runtime. It goes straight to the pod's address.
+func (r *Runtime) Dial(ctx context.Context, spec sandbox.Spec) (net.Conn, error) {
+	config, err := mutualtls.Config(r.key, publicHalf(r.sandboxKey(spec.ID)))
+	if err != nil {
+		return nil, err
+	}
+	changed, unsubscribe := r.mirror.subscribe(r.name(spec.ID))
+	defer unsubscribe()
+	if known := r.mirror.pod(r.name(spec.ID)); runs(known) {
+		if conn, err := knock(ctx, known.Status.PodIP, config); err == nil {
+			return conn, nil
+		}
+	}
+	var knocked error
+	for began := time.Now(); ctx.Err() == nil; {
+		pod, err := r.findPod(ctx, spec.ID)
+		if err == nil {
+			err = failureOf(pod)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if reason := lackOfRoom(pod); reason != "" && time.Since(began) >= r.options.Settings.SchedulingWait.Duration() {
+			return nil, errors.New("the pod cannot be scheduled: " + reason)
+		}
+		var conn net.Conn
+		if conn, knocked = knockUntil(ctx, changed, pod.Status.PodIP, config); knocked == nil {
+			return conn, nil
+		}
+	}
+	return nil, fmt.Errorf("reaching the pod: %w", errors.Join(knocked, ctx.Err()))
+}
+
+// knockUntil tries an address until the pod changes, or it is time to look at it again.
+func knockUntil(ctx context.Context, changed <-chan struct{}, ip string, config *tls.Config) (net.Conn, error) {
+	for began := time.Now(); ; {
+		conn, err := knock(ctx, ip, config)
+		if err == nil || time.Since(began) >= recheckEvery {
+			return conn, err
+		}
+		select {
+		case <-time.After(knockEvery):
+		case <-changed:
+			return nil, err
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+func knock(ctx context.Context, ip string, config *tls.Config) (net.Conn, error) {
+	if ip == "" {
+		return nil, errors.New("it has no address yet")
+	}
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", net.JoinHostPort(ip, strconv.Itoa(protocol.NodePort)))
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	secure := tls.Client(conn, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return secure, nil
+}

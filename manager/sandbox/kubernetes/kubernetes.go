@@ -1,0 +1,232 @@
+// Package kubernetes runs sandboxes as pods. A sandbox is a volume claim, which
+// holds its files, and while it runs a pod of the same name.
+package kubernetes
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/internal/store"
+	"github.com/toolserver/toolserver/manager/sandbox"
+)
+
+const (
+	// DeploymentLabel marks the pods and claims of one deployment.
+	DeploymentLabel = "toolserver.deployment"
+	// lostAfter is how long a kubelet has to confirm a pod's end before its machine counts as lost.
+	lostAfter = 20 * time.Second
+)
+
+// Options set a Runtime up.
+type Options struct {
+	Settings   Settings
+	Deployment string
+	// Store keeps the key with which all of the deployment's managers prove themselves.
+	Store store.Store
+	// Workspace is the folder of a sandbox that outlasts its pod.
+	Workspace string
+	// Profiles are checked now, so that what a pod cannot give fails at the start.
+	Profiles map[string]sandbox.Profile
+}
+
+// Runtime is a sandbox.Runtime.
+type Runtime struct {
+	options Options
+	api     api
+	key     ed25519.PrivateKey
+	mirror  *mirror
+}
+
+// New connects to the cluster, and reads the deployment's pods and claims.
+func New(ctx context.Context, options Options) (_ *Runtime, err error) {
+	if err := options.Settings.validate(options.Profiles); err != nil {
+		return nil, fmt.Errorf("manager.yml: %w", err)
+	}
+	r := &Runtime{options: options}
+	if r.api, err = connect(options.Settings); err != nil {
+		return nil, err
+	}
+	if r.key, err = loadKey(ctx, options.Store); err != nil {
+		return nil, err
+	}
+	if r.mirror, err = startMirror(ctx, r.api, DeploymentLabel+"="+options.Deployment); err != nil {
+		return nil, fmt.Errorf("following the namespace %s, which deploy/kubernetes sets up: %w", r.api.namespace, err)
+	}
+	return r, nil
+}
+
+// Close leaves the sandboxes running.
+func (r *Runtime) Close() error {
+	r.mirror.stop()
+	return nil
+}
+
+func (r *Runtime) name(id string) string { return "toolserver-" + r.options.Deployment + "-" + id }
+
+func (r *Runtime) idOf(name string) (string, bool) { return strings.CutPrefix(name, r.name("")) }
+
+func (r *Runtime) getPod(ctx context.Context, id string) (*corev1.Pod, error) {
+	return get[corev1.Pod](ctx, r.api, pods, r.name(id))
+}
+
+// findPod is getPod that falls back on the mirror, so that sessions that run
+// can be reached while the API server cannot. It never reports an end from there.
+func (r *Runtime) findPod(ctx context.Context, id string) (*corev1.Pod, error) {
+	pod, err := r.getPod(ctx, id)
+	if known := r.mirror.pod(r.name(id)); err != nil && runs(known) {
+		return known, nil
+	}
+	return pod, err
+}
+
+func (r *Runtime) checkClaim(ctx context.Context, id string) error {
+	claim, err := get[corev1.PersistentVolumeClaim](ctx, r.api, claims, r.name(id))
+	if err == nil && (claim == nil || claim.DeletionTimestamp != nil) {
+		return sandbox.ErrGone
+	}
+	return err
+}
+
+// Create implements sandbox.Runtime.
+func (r *Runtime) Create(ctx context.Context, spec sandbox.Spec) error {
+	if spec.Snapshot != "" {
+		return errNoSnapshots
+	}
+	if err := r.api.create(ctx, claims, r.newClaim(spec)); err != nil {
+		return fmt.Errorf("creating the volume claim: %w", err)
+	}
+	return r.runPod(ctx, spec)
+}
+
+// Start implements sandbox.Runtime.
+func (r *Runtime) Start(ctx context.Context, spec sandbox.Spec) error {
+	if spec.Profile.Image == "" {
+		return errors.New("its profile is no longer in manager.yml, and a new pod is made from that: put the profile back")
+	}
+	if err := r.checkClaim(ctx, spec.ID); err != nil {
+		return err
+	}
+	return r.runPod(ctx, spec)
+}
+
+// runPod replaces a pod that has ended, and accepts one that another manager has just made.
+func (r *Runtime) runPod(ctx context.Context, spec sandbox.Spec) error {
+	for {
+		if err := r.api.create(ctx, pods, r.newPod(spec)); err == nil {
+			return nil
+		} else if !apierrors.IsAlreadyExists(err) {
+			return fmt.Errorf("creating the pod: %w", err)
+		}
+		old, err := r.getPod(ctx, spec.ID)
+		if err != nil || runs(old) {
+			return err
+		}
+		if err := r.endPod(ctx, old); err != nil {
+			return err
+		}
+	}
+}
+
+// Stop implements sandbox.Runtime.
+func (r *Runtime) Stop(ctx context.Context, id string) error {
+	pod, err := r.getPod(ctx, id)
+	if err != nil {
+		return err
+	}
+	return r.endPod(ctx, pod)
+}
+
+// endPod deletes that very pod, and waits until it is gone, so that the next
+// one has the volume to itself.
+func (r *Runtime) endPod(ctx context.Context, pod *corev1.Pod) error {
+	if pod == nil {
+		return nil
+	}
+	changed, unsubscribe := r.mirror.subscribe(pod.Name)
+	defer unsubscribe()
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}}
+	if err := r.api.remove(ctx, pods, pod.Name, options); err != nil {
+		return err
+	}
+	for asked := time.Now(); time.Since(asked) < lostAfter; {
+		now, err := get[corev1.Pod](ctx, r.api, pods, pod.Name)
+		if err != nil || now == nil || now.UID != pod.UID {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-time.After(recheckEvery):
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for the pod to end: %w", ctx.Err())
+		}
+	}
+	slog.Warn("a pod's machine does not answer, so the pod is deleted without it", "pod", pod.Name, "machine", pod.Spec.NodeName)
+	options.GracePeriodSeconds = new(int64(0))
+	return r.api.remove(ctx, pods, pod.Name, options)
+}
+
+// Remove implements sandbox.Runtime. Kubernetes finishes the work, and keeps
+// the claim until its pod has ended.
+func (r *Runtime) Remove(ctx context.Context, id string) error {
+	if err := r.api.remove(ctx, pods, r.name(id), metav1.DeleteOptions{}); err != nil {
+		return err
+	}
+	return r.api.remove(ctx, claims, r.name(id), metav1.DeleteOptions{})
+}
+
+// Inspect implements sandbox.Runtime. A pod that is starting counts as running, since Dial waits for it.
+func (r *Runtime) Inspect(ctx context.Context, id string) (sandbox.Status, error) {
+	pod, err := r.findPod(ctx, id)
+	if err != nil || runs(pod) {
+		return sandbox.Status{Running: err == nil}, err
+	}
+	if err := r.checkClaim(ctx, id); err != nil {
+		return sandbox.Status{}, err
+	}
+	return sandbox.Status{Crashed: crashed(pod)}, nil
+}
+
+// List implements sandbox.Runtime, with no request.
+func (r *Runtime) List(context.Context) (map[string]bool, error) {
+	running := map[string]bool{}
+	for name, runs := range r.mirror.sandboxes() {
+		if id, ok := r.idOf(name); ok {
+			running[id] = runs
+		}
+	}
+	return running, nil
+}
+
+// Watch implements sandbox.Runtime. The informers mend their own streams.
+func (r *Runtime) Watch(ctx context.Context, changed func(id string)) error {
+	return r.mirror.watch(ctx, func() { changed("") }, func(name string) {
+		if id, ok := r.idOf(name); ok {
+			changed(id)
+		}
+	})
+}
+
+// ImageID implements sandbox.Runtime. Only each kubelet knows what a tag stands for.
+func (r *Runtime) ImageID(_ context.Context, profile sandbox.Profile) (string, error) {
+	return profile.Image, nil
+}
+
+var errNoSnapshots = httpjson.Errorf(http.StatusNotImplemented,
+	"snapshots and forks need the Docker runtime: on Kubernetes, put packages in a profile's image, and copy files with /download_workspace")
+
+// Snapshot implements sandbox.Runtime, by refusing: Kubernetes cannot save a container's files.
+func (r *Runtime) Snapshot(context.Context, string, string) error { return errNoSnapshots }
+
+// DeleteSnapshot implements sandbox.Runtime. There never is one.
+func (r *Runtime) DeleteSnapshot(context.Context, string) error { return nil }
