@@ -42,6 +42,6 @@ func (s *Session) Run(ctx context.Context, script string, options ...CallOption)
 		ExitCode: *cmp.Or(ended.ReturnCode, new(-1)),
 		Stdout:   stdout,
 		Stderr:   stderr,
-		Notice:   strings.TrimSpace(notice + ended.Error + " " + ended.Warning),
+		Notice:   strings.Join(strings.Fields(notice+" "+ended.Error+" "+ended.Warning), " "),
 	}, nil
 }
