@@ -1,0 +1,122 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func init() {
+	register("call", benchCall)
+	register("start", benchStart)
+	register("fork", benchFork)
+}
+
+const sandboxImage = "toolserver-sandbox:latest"
+
+func echoIn(b *B, server *harness.Server, session *client.Session) func() {
+	return func() {
+		server.Post(b, session, "/execute_tool", `{"tool_name":"shell_command_executor","arguments":{"command":"echo hello"}}`).Want(b, http.StatusOK, "hello")
+	}
+}
+
+// dockerRun is the baseline of a start: a container with no network, and one command in it.
+func dockerRun(b *B, image string) (container string) {
+	container = harness.Docker(b, "run", "-d", "--network=none", "--entrypoint=sleep", image, "3600")
+	harness.Docker(b, "exec", container, "bash", "-c", "echo hello")
+	return container
+}
+
+func faster(what string, ours, baseline Samples, times float64) Row {
+	ratio := baseline.Over(ours)
+	return Row{what, ours, baseline, fmt.Sprintf("%.3gx as fast", ratio), fmt.Sprintf("%gx or more", times), ratio >= times}
+}
+
+func within(what string, ours, baseline Samples, times float64) Row {
+	ratio := ours.Over(baseline)
+	return Row{what, ours, baseline, fmt.Sprintf("%.2fx as long", ratio), fmt.Sprintf("%gx or less", times), ratio <= times}
+}
+
+func benchCall(b *B) {
+	server := harness.Shared(b)
+	session := server.Session(b)
+	echo := echoIn(b, server, session)
+	local := Measure(1000, echo, func() {
+		_, err := exec.Command("bash", "-c", "echo hello").Output()
+		harness.Must(b, err)
+	})
+	b.Report(within("echo, against a local bash -c", local[0], local[1], 2))
+	viaDocker := Measure(50, func() { harness.Docker(b, "exec", server.Container(session), "bash", "-c", "echo hello") })
+	b.Report(faster("echo, against docker exec", local[0], viaDocker[0], 15))
+
+	// The sandbox shares this machine's clock.
+	var lag Samples
+	for range 50 {
+		pending := server.Post(b, session, "/execute_tool", `{"tool_name":"shell_command_executor","arguments":{"command":"sleep 0.05; date +@%s%N"}}`, "Prefer: wait=0")
+		id := pending.Want(b, protocol.StatusPending).Header.Get(protocol.HeaderCallID)
+		reply := server.Post(b, session, "/execute_tool", fmt.Sprintf(`{"tool_name":%q,"arguments":{"call_id":%q}}`, protocol.WaitTool, id))
+		answered := time.Now()
+		var ended int64
+		_, printed, _ := strings.Cut(reply.Body, "@")
+		_, err := fmt.Sscanf(printed, "%d", &ended)
+		harness.Must(b, err)
+		lag = append(lag, answered.Sub(time.Unix(0, ended)))
+	}
+	b.Report(Row{What: "from a command's end to the answer of its 450 follow-up", Ours: lag, Target: "20 ms or less", Met: lag.Percentile(0.99) <= 20*time.Millisecond})
+}
+
+func benchStart(b *B) {
+	pooled := harness.StartManager(b, "sandbox: {pool_size: 2}")
+	start := func(server *harness.Server) time.Duration {
+		pooled.AwaitPool()
+		var session *client.Session
+		took := Timed(func() {
+			session = server.Session(b)
+			echoIn(b, server, session)()
+		})
+		harness.Must(b, session.Release(b.Context()))
+		return took
+	}
+	var warm, cold, baseline Samples
+	for range 21 {
+		cold = append(cold, start(harness.Shared(b)))
+		var container string
+		baseline = append(baseline, Timed(func() { container = dockerRun(b, sandboxImage) }))
+		harness.Docker(b, "rm", "--force", container)
+		warm = append(warm, start(pooled))
+		pooled.AwaitPool()
+	}
+	b.Report(faster("a session and its first command, from the pool, against docker run and exec", warm, baseline, 20))
+	b.Report(faster("the same with no pool", cold, baseline, 1))
+}
+
+func benchFork(b *B) {
+	server := harness.Shared(b)
+	source := server.Session(b)
+	harness.Shell(b, source, "head -c 1M /dev/urandom >data")
+	var ours, baseline Samples
+	for range 15 {
+		var fork *client.Session
+		ours = append(ours, Timed(func() {
+			var err error
+			fork, err = source.Fork(b.Context())
+			harness.Must(b, err)
+			echoIn(b, server, fork)()
+		}))
+		harness.Must(b, fork.Release(b.Context()))
+		var image, container string
+		baseline = append(baseline, Timed(func() {
+			image = harness.Docker(b, "commit", server.Container(source))
+			container = dockerRun(b, image)
+		}))
+		harness.Docker(b, "rm", "--force", container)
+		harness.Docker(b, "rmi", image)
+	}
+	b.Report(within("a fork and its first command, against docker commit, run and exec", ours, baseline, 1.2))
+}

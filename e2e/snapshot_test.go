@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func wantNothingLeft(t *testing.T, server *harness.Server) {
+	t.Helper()
+	wantContainers(t, server, 0)
+	if images := server.Images(); len(images) > 0 {
+		t.Errorf("images are left: %v", images)
+	}
+}
+
+func TestSnapshotsAndForks(t *testing.T) {
+	t.Parallel()
+	server := harness.StartManager(t, "")
+	source := server.Session(t)
+	write := commandBody("echo one >>file; ln -sf /bin/echo /usr/local/bin/installed")
+	server.Post(t, source, "/execute_tool", write, "Idempotency-Key: k").Want(t, 200)
+	callShell(t, source, harness.Args{"command": "kept=yes", "run_async": true})
+	server.Post(t, source, "/snapshots", `{"name":"base"}`).Want(t, 200, `"name":"base"`)
+	server.Post(t, source, "/snapshots", `{"name":"base"}`).Want(t, 409, "base")
+	wantShellReply(t, callShell(t, source, harness.Args{"command": "echo two >>file; echo $kept", "shell_id": 0}), 200, "yes")
+
+	fork, err := source.Fork(t.Context())
+	harness.Must(t, err)
+	first, second := server.SessionWith(t, protocol.SessionRequest{Snapshot: "base"}), server.SessionWith(t, protocol.SessionRequest{Snapshot: "base"})
+	// The original's keys are not the copy's.
+	server.Post(t, first, "/execute_tool", write, "Idempotency-Key: k").Want(t, 200)
+	harness.Send(t, server.Client, "GET /snapshots", "").Want(t, 200, `"name":"base"`)
+	harness.Must(t, server.Client.DeleteSnapshot(t.Context(), "base"))
+	harness.Send(t, server.Client, "DELETE /snapshots/base", "").Want(t, 404, "base")
+	harness.Must(t, source.Release(t.Context()))
+
+	for session, want := range map[*client.Session]string{fork: "one two", first: "one one", second: "one"} {
+		harness.Must(t, session.Close(t.Context()))
+		harness.Must(t, session.Reconnect(t.Context()))
+		if got := harness.Shell(t, session, "installed $(cat file)"); got != "\nstdout:\n"+want+"\n" {
+			t.Errorf("got %q, want %q", got, want)
+		}
+		harness.Must(t, session.Release(t.Context()))
+	}
+	wantNothingLeft(t, server)
+}
+
+func TestForksGoOnPastTheLimitOnLayers(t *testing.T) {
+	t.Parallel()
+	server := harness.StartManager(t, fmt.Sprintf("sandbox: {image: %q}", importBusyBox(t)))
+	session := server.Session(t)
+	const generations = 128
+	for range generations {
+		harness.Shell(t, session, "echo >>log")
+		child, err := session.Fork(t.Context())
+		harness.Must(t, err)
+		harness.Must(t, session.Release(t.Context()))
+		session = child
+	}
+	mustMention(t, harness.Shell(t, session, "busybox wc -l log; id -u"), fmt.Sprint(generations, " log\n1000"))
+	harness.Must(t, session.Release(t.Context()))
+	wantNothingLeft(t, server)
+}
