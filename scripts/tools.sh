@@ -18,6 +18,11 @@ npm             npm                 nodejs                   -
 busybox         busybox-static      -                        -
 dash            dash                -                        -
 shellcheck      shellcheck          shellcheck               -
+openssl         openssl             openssl                  -
+host-local      containernetworking-plugins  -               -
+etcd            -                   etcd                     -
+kubectl         -                   kubernetes-client=1.34   -
+kube-apiserver  -                   kubernetes-server=1.34   -
 mongod          -                   mongodb                  -
 ruff            -                   ruff=0.16                -
 mypy            -                   mypy=2.3                 -
@@ -36,6 +41,13 @@ sys.exit(not all(map(u.find_spec, ["ipykernel", "nbformat", "matplotlib", "panda
 	fi
 }
 
+# link PROGRAM FOLDER... puts a program from one of the folders on PATH.
+link() {
+	local found
+	found=$(find "${@:2}" -name "$1" -print -quit 2>/dev/null) || true
+	[[ -n $found ]] && ln -sf "$found" "$TOOLSERVER_TOOLS/bin/"
+}
+
 from_apt() {
 	[[ $EUID == 0 ]] && command -v apt-get >/dev/null || return 1
 	if [[ -z ${apt_updated:-} ]]; then
@@ -44,17 +56,16 @@ from_apt() {
 	fi
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
 		-o DPkg::Lock::Timeout=600 "${@:2}" >/dev/null || return 1
-	# Another python3, such as pyenv's, may hide the one that has the packages.
-	present "$1" || ln -sf "/usr/bin/$1" "$TOOLSERVER_TOOLS/bin/"
+	# CNI plugins are not on PATH, and another python3, such as pyenv's, may hide Debian's.
+	present "$1" || link "$1" /usr/bin /usr/lib/cni
 }
 
 from_conda() {
-	local prefix=$TOOLSERVER_TOOLS/conda/$1 found
+	local prefix=$TOOLSERVER_TOOLS/conda/$1
 	command -v micromamba >/dev/null || return 1
 	rm -rf "$prefix"
 	micromamba create -y -q -p "$prefix" -c conda-forge "${@:2}" >/dev/null || return 1
-	found=$(find "$prefix/bin" "$prefix/lib/docker" -name "$1" -print -quit 2>/dev/null) || true
-	[[ -n $found ]] && ln -sf "$found" "$TOOLSERVER_TOOLS/bin/"
+	link "$1" "$prefix/bin" "$prefix/lib/docker"
 }
 
 from_go() {
