@@ -1,0 +1,1490 @@
+openapi: 3.0.3
+info:
+  title: ToolServer
+  version: "1"
+  license: {name: Apache-2.0, url: "https://www.apache.org/licenses/LICENSE-2.0"}
+  description: |
+    Three services, each on ports of its own. An operation's tags and servers say which have it.
+    Where they share a path and answer differently, `anyOf` has their replies in the order of the tags.
+
+    A request names its session at the manager by a path that starts with `/sessions/{node_id}`,
+    else by the header `X-Node-Id`, else by the cookie. An unknown session is 403, and a closed one 503.
+
+    The agents also pass `/manager/PATH` on to the manager's `/PATH`. Any reply may gain fields.
+servers: [{url: "http://localhost:8080"}]
+tags:
+  - {name: manager, description: Sessions and their tools. Ports 8080 and 8000.}
+  - {name: gateway, description: Models. Port 8003.}
+  - {name: agents, description: Conversations. Ports 8001 and 8002.}
+# A key is needed only where the operator has set some.
+security: [{bearer: []}, {basic: []}, {}]
+
+paths:
+  # The manager's sessions
+  /get_cookie:
+    post:
+      operationId: getCookie
+      tags: [manager]
+      summary: Start a session
+      requestBody:
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/SessionRequest"}}
+      responses:
+        "200":
+          description: The session is ready.
+          headers:
+            Set-Cookie: {required: true, schema: {type: string, pattern: ^node_id=}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/NewSession"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /get_cookies:
+    post:
+      operationId: getCookies
+      tags: [manager]
+      summary: Another name of /get_cookie
+      requestBody:
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/SessionRequest"}}
+      responses:
+        "200":
+          description: The session is ready.
+          headers:
+            Set-Cookie: {required: true, schema: {type: string, pattern: ^node_id=}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/NewSession"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /close_session:
+    post:
+      operationId: closeSession
+      tags: [manager]
+      summary: Stop a session, and keep its files
+      servers: &session
+        - {url: "http://localhost:8080"}
+        - {url: "http://localhost:8080/sessions/{node_id}", variables: {node_id: {default: ID}}}
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: "`Close session: ID`, or `invalid node_id: ID` for an unknown one."
+          content:
+            application/json: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /reconnect_session:
+    post:
+      operationId: reconnectSession
+      tags: [manager]
+      summary: Start a closed session again
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: "`Reconnect session: ID`, or `invalid node_id: ID` for an unknown one."
+          content:
+            application/json: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /release_session:
+    post:
+      operationId: releaseSession
+      tags: [manager]
+      summary: Delete a session and its files
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: "`Release session: ID`, or `invalid node_id: ID` for an unknown one."
+          content:
+            application/json: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /fork_session:
+    post:
+      operationId: forkSession
+      tags: [manager]
+      summary: Start a session with a copy of this one's files and packages
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: The copy. No cookie is set.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/NewSession"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /prune:
+    post:
+      operationId: prune
+      tags: [manager]
+      summary: List long-closed sessions, or release some of them
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                days: {type: number, minimum: 0}
+                release: {type: array, items: {type: string}, description: The node_ids to release.}
+      responses:
+        "200":
+          description: Those that could be released, or with `release` those that were.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/SessionList"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /profiles:
+    get:
+      operationId: listProfiles
+      tags: [manager]
+      summary: List the kinds of sandbox
+      responses:
+        "200":
+          description: The profiles, by name.
+          content:
+            application/json: {schema: {type: object, required: [profiles], properties: {profiles: {type: array, items: {$ref: "#/components/schemas/Profile"}}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /snapshots:
+    get:
+      operationId: listSnapshots
+      tags: [manager]
+      summary: List the snapshots
+      responses:
+        "200":
+          description: Those that the key may see.
+          content:
+            application/json: {schema: {type: object, required: [snapshots], properties: {snapshots: {type: array, items: {$ref: "#/components/schemas/Snapshot"}}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+    post:
+      operationId: createSnapshot
+      tags: [manager]
+      summary: Save a session's files and packages under a name
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, required: [name], properties: {name: {type: string}}}}
+      responses:
+        "200":
+          description: The snapshot.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /snapshots/{name}:
+    delete:
+      operationId: deleteSnapshot
+      tags: [manager]
+      summary: Delete a snapshot
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}, description: An operator names another tenant's as TENANT/NAME.}
+      responses:
+        "200":
+          description: What was deleted.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Snapshot"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /previews:
+    post:
+      operationId: createPreview
+      tags: [manager]
+      summary: Get the URL at which a browser opens a port of the sandbox
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, required: [port], properties: {port: {$ref: "#/components/schemas/Port"}}}}
+      responses:
+        "200":
+          description: The preview.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [port, url]
+                properties:
+                  port: {type: integer}
+                  url: {type: string}
+        default: {$ref: "#/components/responses/Refusal"}
+  /alive:
+    get:
+      operationId: alive
+      tags: [manager]
+      summary: Check that the manager answers
+      security: []
+      responses:
+        "200":
+          description: It does.
+          content:
+            application/json: {schema: {type: string, enum: [alive]}}
+        default: {$ref: "#/components/responses/Refusal"}
+
+  # A session's tools and files
+  /execute_tool:
+    post:
+      operationId: executeTool
+      tags: [manager]
+      summary: Run a tool
+      description: >-
+        A call that outlasts the hold answers 450 and runs on. Post its `next_calling` and `arguments` here
+        until the status is not 450. With `Accept: text/event-stream` the events are `call` {call_id},
+        `output` {text} and, last, `result` {status, body}.
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - {name: Prefer, in: header, schema: {type: string, example: wait=5}, description: "The hold, in seconds."}
+        - {name: Idempotency-Key, in: header, schema: {type: string}, description: A repeat joins the first call.}
+        - {name: X-Call-Id, in: header, schema: {type: string}, description: "Names the call, for wait_for_call and cancel_call."}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [tool_name]
+              properties:
+                tool_name: {type: string}
+                arguments: {type: object, nullable: true}
+                env_name: {type: string, description: "With it, tool_name may be the short name."}
+      responses:
+        "200":
+          description: The result.
+          headers:
+            X-Call-Id: {schema: {type: string}}
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/ToolResult"}}
+            text/event-stream: {schema: {type: string}}
+        "404":
+          description: There is no such tool.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        "422":
+          description: The arguments do not fit the tool.
+          content:
+            application/json: {schema: {type: object, required: [detail], properties: {detail: {type: array, items: {$ref: "#/components/schemas/Problem"}}}}}
+        "450":
+          description: The call is still running.
+          content:
+            application/json: {schema: {type: object, required: [detail], properties: {detail: {$ref: "#/components/schemas/Retry"}}}}
+        "500":
+          description: The tool failed.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /get_available_tools:
+    post:
+      operationId: getAvailableTools
+      tags: [manager]
+      summary: List the session's tools
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: All but the hidden ones.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [available_envs, available_tools, tools_json]
+                properties:
+                  available_envs: {type: array, items: {$ref: "#/components/schemas/Env"}}
+                  available_tools: {type: array, items: {type: string}}
+                  tools_json: {type: array, items: {$ref: "#/components/schemas/Tool"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /get_json_schema_for_tools:
+    post:
+      operationId: getToolSchemas
+      tags: [manager]
+      summary: Describe tools by name
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - {type: object, required: [tool_names], properties: {tool_names: {type: array, items: {type: string}}}}
+                - {type: array, items: {type: string}}
+      responses:
+        "200":
+          description: The tools.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [tools_json, missing_tools]
+                properties:
+                  tools_json: {type: array, items: {$ref: "#/components/schemas/Tool"}}
+                  missing_tools: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /get_json_schema_for_envs:
+    post:
+      operationId: getEnvSchemas
+      tags: [manager]
+      summary: Describe groups of tools by name
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - {type: object, required: [env_names], properties: {env_names: {type: array, items: {type: string}}}}
+                - {type: array, items: {type: string}}
+      responses:
+        "200":
+          description: The groups.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [envs_json, missing_envs]
+                properties:
+                  envs_json: {type: array, items: {$ref: "#/components/schemas/Env"}}
+                  missing_envs: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /retrieving_tools:
+    post:
+      operationId: retrieveTools
+      tags: [manager]
+      summary: Find the tools that fit a question
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [question]
+              properties:
+                question: {type: string}
+                top_k: {type: integer, minimum: 1, default: 5}
+      responses:
+        "200":
+          description: The best first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [retrieved_tools, tools_json]
+                properties:
+                  retrieved_tools: {type: array, items: {type: string}}
+                  tools_json: {type: array, items: {$ref: "#/components/schemas/Tool"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /register_new_tool:
+    post:
+      operationId: registerTool
+      tags: [manager]
+      summary: Add a tool written in Python
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [tool_name, code]
+              properties:
+                tool_name: {type: string}
+                code: {type: string, description: Defines a function or a class under `toolwrapper()`.}
+      responses:
+        "200":
+          description: The new tool.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Tool"}}
+        "406":
+          description: The code gives no tool.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Error"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /upload_file:
+    post:
+      operationId: uploadFile
+      tags: [manager]
+      summary: Put a file in the workspace
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - {name: path, in: query, schema: {type: string}, description: Where it goes. Needed when the body is the file itself.}
+      requestBody:
+        required: true
+        content:
+          multipart/form-data: {schema: {type: object, required: [file], properties: {file: {type: string, format: binary}}}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: The file is whole.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Message"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /download_file:
+    post:
+      operationId: downloadFile
+      tags: [manager]
+      summary: Get a file of the workspace
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [file_path]
+              properties:
+                file_path: {type: string, description: A leading / means the workspace.}
+                file_type: {type: string, description: Ignored.}
+      responses:
+        "200":
+          description: Its bytes.
+          content:
+            application/octet-stream: {schema: {type: string, format: binary}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /download_workspace:
+    post:
+      operationId: downloadWorkspace
+      tags: [manager]
+      summary: Get the workspace as a zip archive
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - {name: path, in: query, schema: {type: string}, description: Only this folder.}
+      responses:
+        "200":
+          description: The archive.
+          content:
+            application/zip: {schema: {type: string, format: binary}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /get_workspace_structure:
+    post:
+      operationId: getWorkspaceStructure
+      tags: [manager]
+      summary: Get the workspace's tree
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: The tree.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/FileTree"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /tools/call:
+    post:
+      operationId: callTool
+      tags: [manager]
+      summary: Run a tool to its end, with no 450
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - $ref: "#/components/parameters/SessionName"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              properties:
+                name: {type: string}
+                arguments: {type: object}
+      responses:
+        "200":
+          description: The result, or with `isError` why there is none.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/BridgeResult"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /mcp:
+    post:
+      operationId: mcp
+      tags: [manager]
+      summary: The Model Context Protocol, over streamable HTTP
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - $ref: "#/components/parameters/SessionName"
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object}}
+      responses:
+        "200":
+          description: A JSON-RPC reply.
+          content:
+            application/json: {schema: {type: object}}
+            text/event-stream: {schema: {type: string}}
+        "202":
+          description: A notification was taken.
+        "400":
+          description: The message is not valid MCP.
+          content:
+            application/json: {schema: {type: object}}
+            text/plain: {schema: {type: string}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /terminal:
+    get:
+      operationId: terminal
+      tags: [manager]
+      summary: Open a shell over WebSocket
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - {name: cols, in: query, schema: {type: integer, default: 80}}
+        - {name: rows, in: query, schema: {type: integer, default: 24}}
+      responses:
+        "101":
+          description: Binary frames carry the bytes, and text frames `resize`, `exit` and `error`.
+        default: {$ref: "#/components/responses/Refusal"}
+  /forward:
+    get:
+      operationId: forward
+      tags: [manager]
+      summary: Connect to a TCP port of the sandbox
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+        - {name: port, in: query, required: true, schema: {$ref: "#/components/schemas/Port"}}
+        - {name: Upgrade, in: header, required: true, schema: {type: string, enum: [tcp]}}
+      responses:
+        "101":
+          description: The connection now carries the port's bytes.
+        default: {$ref: "#/components/responses/Refusal"}
+  /:
+    get:
+      operationId: root
+      tags: [manager]
+      summary: Greet from the session's node
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: The node answers.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Message"}}
+        "302":
+          description: A browser is sent to the console.
+        default: {$ref: "#/components/responses/Refusal"}
+    post:
+      operationId: postRoot
+      tags: [manager]
+      summary: Greet from the session's node
+      servers: *session
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: The node answers.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Message"}}
+        default: {$ref: "#/components/responses/Refusal"}
+
+  # The gateway
+  /generate:
+    post:
+      operationId: generate
+      tags: [gateway]
+      summary: Ask a model
+      servers: &gateway [{url: "http://localhost:8003"}]
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {$ref: "#/components/schemas/GenerateRequest"}}
+      responses:
+        "200":
+          description: The reply. A stream has the events `text` and `tool_call`, and ends with `done` or `error`.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Generation"}}
+            text/event-stream: {schema: {type: string}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /v1/chat/completions:
+    post:
+      operationId: createChatCompletion
+      tags: [gateway]
+      summary: Ask a model through OpenAI's API
+      servers: *gateway
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, required: [messages], description: "OpenAI's request, and `use_cache`."}}
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/ChatCompletion"}}
+            text/event-stream: {schema: {type: string}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /v1/models:
+    get:
+      operationId: listOpenAIModels
+      tags: [gateway]
+      summary: List the usable models in OpenAI's form
+      servers: *gateway
+      responses:
+        "200":
+          description: The models.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [object, data]
+                properties:
+                  object: {type: string, enum: [list]}
+                  data: {type: array, items: {$ref: "#/components/schemas/OpenAIModel"}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /v1/models/{name}:
+    get:
+      operationId: getOpenAIModel
+      tags: [gateway]
+      summary: Describe a model in OpenAI's form
+      servers: *gateway
+      parameters:
+        - {name: name, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: The model.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/OpenAIModel"}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /metrics/prometheus:
+    get:
+      operationId: prometheusMetrics
+      tags: [gateway]
+      summary: Get the gateway's counts for Prometheus
+      servers: *gateway
+      responses:
+        "200":
+          description: The text format.
+          content:
+            text/plain: {schema: {type: string}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /metrics/reset:
+    post:
+      operationId: resetMetrics
+      tags: [gateway]
+      summary: Zero the JSON counts
+      servers: *gateway
+      responses:
+        "200":
+          description: Done.
+          content:
+            application/json: {schema: {type: object, required: [status], properties: {status: {type: string, enum: [reset]}}}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+  /cache/clear:
+    post:
+      operationId: clearCache
+      tags: [gateway]
+      summary: Forget cached replies
+      servers: *gateway
+      responses:
+        "200":
+          description: How many there were.
+          content:
+            application/json: {schema: {type: object, required: [cleared], properties: {cleared: {type: integer}}}}
+        default: {$ref: "#/components/responses/GatewayRefusal"}
+
+  # The agents
+  /chat:
+    post:
+      operationId: chat
+      tags: [agents]
+      summary: Run one turn of a conversation
+      servers: &agents [{url: "http://localhost:8001"}]
+      parameters:
+        - $ref: "#/components/parameters/Tenant"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [message]
+              properties:
+                message: {type: string}
+                model: {type: string}
+                session_id: {type: string, description: The conversation to continue or begin.}
+                temperature: {type: number}
+                use_cache: {type: boolean}
+      responses:
+        "200":
+          description: The turn.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Turn"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /process:
+    post:
+      operationId: process
+      tags: [agents]
+      summary: The same as /chat, with `input` for `message`
+      servers: *agents
+      parameters:
+        - $ref: "#/components/parameters/Tenant"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [input]
+              properties:
+                input: {type: string}
+                model: {type: string}
+                session_id: {type: string, description: The conversation to continue or begin.}
+                temperature: {type: number}
+                use_cache: {type: boolean}
+      responses:
+        "200":
+          description: The turn.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Turn"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /ws:
+    get:
+      operationId: socket
+      tags: [agents]
+      summary: Run turns over WebSocket
+      servers: *agents
+      parameters:
+        - {name: session_id, in: query, schema: {type: string}}
+        - {name: stream, in: query, schema: {type: boolean}, description: Adds the model's text and the tools' output as they come.}
+        - $ref: "#/components/parameters/Tenant"
+      responses:
+        "101":
+          description: docs/agents.md lists the frames.
+        default: {$ref: "#/components/responses/Refusal"}
+  /sessions/{id}/stop:
+    post:
+      operationId: stopTurn
+      tags: [agents]
+      summary: End the running turn
+      servers: *agents
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Tenant"
+      responses:
+        "200":
+          description: False if none was running.
+          content:
+            application/json: {schema: {type: object, required: [stopped], properties: {stopped: {type: boolean}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /sessions/{id}/files:
+    post:
+      operationId: attachFile
+      tags: [agents]
+      summary: Put a file in a conversation's workspace
+      servers: *agents
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Tenant"
+        - {name: name, in: query, schema: {type: string}, description: Needed when the body is the file itself.}
+      requestBody:
+        required: true
+        content:
+          multipart/form-data: {schema: {type: object, required: [file], properties: {file: {type: string, format: binary}}}}
+          application/octet-stream: {schema: {type: string, format: binary}}
+      responses:
+        "200":
+          description: The next message tells the model of it.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Attachment"}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /sessions/{id}/figures/{figure}:
+    get:
+      operationId: getFigure
+      tags: [agents]
+      summary: Get an image that a tool gave
+      servers: *agents
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Tenant"
+        - {name: figure, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: PNG, JPEG, GIF or WebP.
+          content:
+            "image/*": {schema: {type: string, format: binary}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /markdown:
+    post:
+      operationId: renderMarkdown
+      tags: [agents]
+      summary: Render Markdown
+      servers: *agents
+      requestBody:
+        required: true
+        content:
+          application/json: {schema: {type: object, required: [text], properties: {text: {type: string}}}}
+      responses:
+        "200":
+          description: HTML that is safe to put in a page.
+          content:
+            application/json: {schema: {type: object, required: [html], properties: {html: {type: string}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+
+  # Paths that several services have
+  /sessions:
+    get:
+      operationId: listSessions
+      tags: [manager, agents]
+      summary: List the manager's sessions, or the agents' conversations
+      servers: &manager-agents [{url: "http://localhost:8080"}, {url: "http://localhost:8001"}]
+      parameters:
+        - {name: memory, in: query, schema: {type: boolean}, description: "Manager: adds memory_bytes."}
+        - {name: label, in: query, schema: {type: array, items: {type: string}}, description: "Manager: NAME or NAME=VALUE."}
+        - {name: limit, in: query, schema: {type: integer}, description: "Agents: the size of a page."}
+        - {name: offset, in: query, schema: {type: integer}, description: Agents.}
+      responses:
+        "200":
+          description: Those that the key may see.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - {$ref: "#/components/schemas/SessionList"}
+                  - {$ref: "#/components/schemas/ConversationList"}
+        default: {$ref: "#/components/responses/Refusal"}
+  /sessions/{id}:
+    get:
+      operationId: getSession
+      tags: [manager, agents]
+      summary: Describe a session, or read a conversation
+      servers: *manager-agents
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Tenant"
+        - {name: memory, in: query, schema: {type: boolean}, description: "Manager: adds memory_bytes."}
+        - {name: limit, in: query, schema: {type: integer}, description: "Agents: the size of a page."}
+        - {name: before, in: query, schema: {type: integer}, description: "Agents: only turns before this one."}
+      responses:
+        "200":
+          description: It is not woken.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - {$ref: "#/components/schemas/Session"}
+                  - {$ref: "#/components/schemas/Conversation"}
+        default: {$ref: "#/components/responses/Refusal"}
+    delete:
+      operationId: deleteConversation
+      tags: [agents]
+      summary: Delete a conversation, and release its sandbox
+      servers: *agents
+      parameters:
+        - $ref: "#/components/parameters/Id"
+        - $ref: "#/components/parameters/Tenant"
+      responses:
+        "200":
+          description: False if there was none.
+          content:
+            application/json: {schema: {type: object, required: [deleted], properties: {deleted: {type: boolean}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /tools:
+    get:
+      operationId: listTools
+      tags: [manager, agents]
+      summary: List the tools, in the form of MCP
+      servers: *manager-agents
+      parameters:
+        - $ref: "#/components/parameters/NodeIdHeader"
+        - $ref: "#/components/parameters/NodeIdCookie"
+      responses:
+        "200":
+          description: The built-in ones, or a named session's.
+          content:
+            application/json: {schema: {type: object, required: [tools], properties: {tools: {type: array, items: {$ref: "#/components/schemas/BridgeTool"}}}}}
+        default: {$ref: "#/components/responses/Refusal"}
+  /models:
+    get:
+      operationId: listModels
+      tags: [gateway, agents]
+      summary: List the models
+      servers: &gateway-agents [{url: "http://localhost:8003"}, {url: "http://localhost:8001"}]
+      responses:
+        "200":
+          description: All of them, with what the unavailable ones lack.
+          content:
+            application/json: {schema: {type: object, required: [models], properties: {models: {type: array, items: {$ref: "#/components/schemas/Model"}}}}}
+        default: {$ref: "#/components/responses/AnyRefusal"}
+  /health:
+    get:
+      operationId: health
+      tags: [manager, gateway, agents]
+      summary: Say how the service is
+      servers: &manager-gateway-agents [{url: "http://localhost:8080"}, {url: "http://localhost:8003"}, {url: "http://localhost:8001"}]
+      security: []
+      responses:
+        "200":
+          description: Also when the agents are degraded.
+          content:
+            application/json:
+              schema:
+                anyOf:
+                  - {$ref: "#/components/schemas/ManagerHealth"}
+                  - {$ref: "#/components/schemas/GatewayHealth"}
+                  - {$ref: "#/components/schemas/AgentsHealth"}
+        default: {$ref: "#/components/responses/AnyRefusal"}
+  /metrics:
+    get:
+      operationId: metrics
+      tags: [manager, gateway, agents]
+      summary: Get counts
+      servers: *manager-gateway-agents
+      responses:
+        "200":
+          description: The manager's are Prometheus text, for an operator's key. The others give the gateway's, as JSON.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/GatewayMetrics"}}
+            text/plain: {schema: {type: string}}
+        default: {$ref: "#/components/responses/AnyRefusal"}
+  /openapi.yaml:
+    get:
+      operationId: openapi
+      tags: [manager, gateway, agents]
+      summary: Get this description
+      servers: *manager-gateway-agents
+      responses:
+        "200":
+          description: The same on every service.
+          content:
+            application/yaml: {schema: {type: object}}
+        default: {$ref: "#/components/responses/AnyRefusal"}
+
+components:
+  securitySchemes:
+    bearer: {type: http, scheme: bearer}
+    basic: {type: http, scheme: basic, description: The key is the user or the password.}
+
+  parameters:
+    NodeIdHeader: {name: X-Node-Id, in: header, schema: {type: string}}
+    NodeIdCookie: {name: node_id, in: cookie, schema: {type: string}}
+    SessionName: {name: session, in: query, schema: {type: string}, description: "A session of this name, made on first use. With no session named at all, it is `default`."}
+    Id: {name: id, in: path, required: true, schema: {type: string}, description: "A node_id at the manager, and a conversation's session_id at the agents."}
+    Tenant: {name: tenant, in: query, schema: {type: string}, description: "Agents: whose conversation an operator means."}
+
+  responses:
+    Refusal:
+      description: What went wrong, and what to do.
+      headers:
+        Retry-After: {description: Set where waiting helps., schema: {type: integer}}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Error"}}
+    GatewayRefusal:
+      description: What went wrong, and what to do.
+      headers:
+        Retry-After: {description: Set where waiting helps., schema: {type: integer}}
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/GatewayError"}}
+    AnyRefusal:
+      description: What went wrong, and what to do.
+      headers:
+        Retry-After: {description: Set where waiting helps., schema: {type: integer}}
+      content:
+        application/json:
+          schema:
+            anyOf:
+              - {$ref: "#/components/schemas/Error"}
+              - {$ref: "#/components/schemas/GatewayError"}
+
+  schemas:
+    Error:
+      type: object
+      required: [detail]
+      properties:
+        detail:
+          anyOf:
+            - {type: string}
+            - {type: object, description: A tool's own account of its failure.}
+            - {type: array, items: {$ref: "#/components/schemas/Problem"}}
+        session_id: {type: string, description: The conversation of a failed turn.}
+    Problem:
+      type: object
+      required: [loc, msg, type]
+      properties:
+        loc: {type: array, items: {}}
+        msg: {type: string}
+        type: {type: string}
+    Message: {type: object, required: [message], properties: {message: {type: string}}}
+    Port: {type: integer, minimum: 1, maximum: 65535}
+    SessionRequest:
+      type: object
+      properties:
+        profile: {type: string}
+        snapshot: {type: string}
+        labels: {type: object, additionalProperties: {type: string}}
+        egress:
+          type: object
+          description: Narrows what the session may reach.
+          properties:
+            enabled: {type: boolean}
+            allow: {type: array, items: {type: string}}
+            deny: {type: array, items: {type: string}}
+    NewSession:
+      type: object
+      required: [message, version, node_id]
+      properties:
+        message: {type: string}
+        version: {type: string}
+        node_id: {type: string}
+    Session:
+      type: object
+      required: [node_id, tenant, profile, state, created_at]
+      properties:
+        node_id: {type: string}
+        tenant: {type: string}
+        profile: {type: string}
+        name: {type: string, description: Set on MCP's default and named sessions.}
+        labels: {type: object, additionalProperties: {type: string}}
+        state: {type: string, enum: [live, closed]}
+        reason: {type: string, description: Why it is closed.}
+        resumes: {type: boolean, description: Its next call starts it again.}
+        created_at: {type: string, format: date-time}
+        closed_at: {type: string, format: date-time}
+        memory_bytes: {type: integer}
+    SessionList: {type: object, required: [sessions], properties: {sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}}}
+    Profile:
+      type: object
+      required: [name, image, memory_bytes, cpus, pool_size, pooled]
+      properties:
+        name: {type: string}
+        image: {type: string}
+        memory_bytes: {type: integer}
+        cpus: {type: number}
+        pool_size: {type: integer}
+        pooled: {type: integer, description: The warm sandboxes that this manager holds now.}
+    Snapshot:
+      type: object
+      required: [name, tenant, profile, created_at]
+      properties:
+        name: {type: string}
+        tenant: {type: string}
+        profile: {type: string}
+        created_at: {type: string, format: date-time}
+    Tool:
+      type: object
+      required: [name, description, parameters]
+      properties:
+        name: {type: string}
+        description: {type: string, maxLength: 1024}
+        parameters: {type: object, description: A JSON Schema.}
+    Env:
+      type: object
+      required: [name, description, total_tools, tools]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        total_tools: {type: integer}
+        tools: {type: array, items: {type: string}}
+    ToolResult:
+      nullable: true
+      anyOf:
+        - {type: string, nullable: true}
+        - {type: number}
+        - {type: boolean}
+        - {type: array, items: {nullable: true}}
+        - {$ref: "#/components/schemas/SimpleResult"}
+        - {$ref: "#/components/schemas/CompositeResult"}
+        - {$ref: "#/components/schemas/BinaryResult"}
+    SimpleResult:
+      type: object
+      required: [type, data]
+      properties:
+        type: {type: string, enum: [simple]}
+        data: {type: object}
+    CompositeResult:
+      type: object
+      required: [type, data]
+      properties:
+        type: {type: string, enum: [composite]}
+        data: {type: array, items: {$ref: "#/components/schemas/ToolResult"}}
+    BinaryResult:
+      type: object
+      required: [type, media_type, data]
+      properties:
+        type: {type: string, enum: [binary]}
+        media_type: {type: string}
+        name: {type: string, description: A base name.}
+        data: {type: string, format: byte}
+    Retry:
+      type: object
+      required: [type, next_calling, arguments]
+      properties:
+        type: {type: string, enum: [retry]}
+        next_calling: {type: string}
+        arguments: {type: object}
+        display: {type: string, description: The output so far.}
+    FileTree:
+      type: object
+      required: [name, type]
+      properties:
+        name: {type: string}
+        type: {type: string, enum: [directory, file]}
+        size: {type: integer}
+        children: {type: array, items: {$ref: "#/components/schemas/FileTree"}}
+        truncated: {type: boolean, description: The folder holds more than is listed.}
+    BridgeTool:
+      type: object
+      required: [name, description, category, inputSchema]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        category: {type: string}
+        inputSchema: {type: object}
+    BridgeResult:
+      type: object
+      required: [content, isError, durationMs]
+      properties:
+        content:
+          type: array
+          items:
+            type: object
+            required: [type, text]
+            properties:
+              type: {type: string, enum: [text, image, binary]}
+              text: {type: string}
+              mimeType: {type: string}
+              data: {type: string, format: byte}
+        isError: {type: boolean}
+        durationMs: {type: integer}
+    ManagerHealth:
+      type: object
+      required: [status, service, version, tools, mcp_endpoint]
+      properties:
+        status: {type: string, enum: [ok]}
+        service: {type: string}
+        version: {type: string}
+        tools: {type: integer}
+        mcp_endpoint: {type: string}
+    GatewayError:
+      type: object
+      required: [error]
+      properties:
+        error:
+          type: object
+          required: [type, message, status]
+          properties:
+            type: {type: string}
+            message: {type: string}
+            status: {type: integer}
+    GenerateRequest:
+      type: object
+      required: [messages]
+      properties:
+        model: {type: string}
+        messages: {type: array, items: {$ref: "#/components/schemas/ModelMessage"}}
+        tools:
+          type: array
+          items:
+            type: object
+            required: [name]
+            properties:
+              name: {type: string}
+              description: {type: string}
+              input_schema: {type: object}
+        tool_choice: {type: string, description: "auto, none, required, or a tool's name."}
+        temperature: {type: number}
+        top_p: {type: number}
+        max_tokens: {type: integer}
+        stop: {type: array, items: {type: string}}
+        parallel_tool_calls: {type: boolean}
+        reasoning_effort: {type: string, enum: [none, minimal, low, medium, high, xhigh, max]}
+        response_schema: {type: object}
+        strict_schema: {type: boolean}
+        use_cache: {type: boolean, default: true}
+        stream: {type: boolean}
+    ModelMessage:
+      type: object
+      required: [role]
+      properties:
+        role: {type: string, enum: [system, user, assistant, tool]}
+        content: {type: string, nullable: true}
+        images:
+          type: array
+          items:
+            type: object
+            required: [data]
+            properties:
+              media_type: {type: string}
+              data: {type: string, format: byte}
+        tool_calls: {type: array, items: {$ref: "#/components/schemas/ModelToolCall"}}
+        tool_call_id: {type: string}
+        name: {type: string}
+        is_error: {type: boolean}
+    ModelToolCall:
+      type: object
+      required: [id, name, arguments]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        arguments: {type: object}
+        signature: {type: string, description: "The provider's state, to be sent back."}
+    TokenUsage:
+      type: object
+      required: [input_tokens, output_tokens, total_tokens]
+      properties:
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        total_tokens: {type: integer}
+        cached_tokens: {type: integer}
+        cache_write_tokens: {type: integer}
+        reasoning_tokens: {type: integer}
+    Cost: {type: number, nullable: true, description: Null when a model has no price.}
+    FinishReason: {type: string, enum: [stop, tool_calls, length, content_filter]}
+    Generation:
+      type: object
+      required: [id, model, provider, provider_model, content, tool_calls, finish_reason, usage, cached, latency_ms, estimated_cost_usd]
+      properties:
+        id: {type: string}
+        model: {type: string}
+        provider: {type: string}
+        provider_model: {type: string}
+        fallback_from: {type: string}
+        content: {type: string}
+        tool_calls: {type: array, items: {$ref: "#/components/schemas/ModelToolCall"}}
+        finish_reason: {$ref: "#/components/schemas/FinishReason"}
+        usage: {$ref: "#/components/schemas/TokenUsage"}
+        cached: {type: boolean}
+        latency_ms: {type: number}
+        estimated_cost_usd: {$ref: "#/components/schemas/Cost"}
+    ChatCompletion:
+      type: object
+      required: [id, object, created, model, choices, usage, gateway]
+      properties:
+        id: {type: string}
+        object: {type: string, enum: [chat.completion]}
+        created: {type: integer}
+        model: {type: string}
+        choices: {type: array, items: {type: object}, description: As OpenAI has them.}
+        usage: {type: object, description: As OpenAI has it.}
+        gateway:
+          type: object
+          required: [provider, provider_model, cached, estimated_cost_usd]
+          properties:
+            provider: {type: string}
+            provider_model: {type: string}
+            fallback_from: {type: string}
+            cached: {type: boolean}
+            estimated_cost_usd: {$ref: "#/components/schemas/Cost"}
+    OpenAIModel:
+      type: object
+      required: [id, object, created, owned_by]
+      properties:
+        id: {type: string}
+        object: {type: string, enum: [model]}
+        created: {type: integer}
+        owned_by: {type: string}
+    Model:
+      type: object
+      required: [name, provider, provider_model, available, reason, default, aliases, supports_tools]
+      properties:
+        name: {type: string}
+        provider: {type: string}
+        provider_model: {type: string}
+        available: {type: boolean}
+        reason: {type: string, nullable: true, description: What to set to make it available.}
+        default: {type: boolean}
+        aliases: {type: array, items: {type: string}}
+        supports_tools: {type: boolean}
+    GatewayHealth:
+      type: object
+      required: [status, service, version, available_models, default_model]
+      properties:
+        status: {type: string, enum: [ok]}
+        service: {type: string}
+        version: {type: string}
+        available_models: {type: array, items: {type: string}}
+        default_model: {type: string, nullable: true}
+    GatewayMetrics:
+      type: object
+      required: [since, total, by_model, cache]
+      properties:
+        since: {type: string, format: date-time}
+        total: {$ref: "#/components/schemas/Tally"}
+        by_model: {type: object, additionalProperties: {$ref: "#/components/schemas/Tally"}}
+        cache:
+          type: object
+          required: [enabled, entries, max_entries, ttl_seconds, hits, misses, hit_rate]
+          properties:
+            enabled: {type: boolean}
+            entries: {type: integer}
+            max_entries: {type: integer}
+            ttl_seconds: {type: number}
+            hits: {type: integer}
+            misses: {type: integer}
+            hit_rate: {type: number}
+        budget:
+          type: object
+          required: [key_id, daily_usd, spent_usd]
+          properties:
+            key_id: {type: string}
+            daily_usd: {type: number}
+            spent_usd: {type: number}
+    Tally:
+      type: object
+      required: [requests, errors, cache_hits, fallbacks, tool_call_responses, input_tokens, output_tokens, total_tokens, cost_usd, unpriced_requests, latency_ms]
+      properties:
+        requests: {type: integer}
+        errors: {type: integer}
+        cache_hits: {type: integer}
+        fallbacks: {type: integer}
+        tool_call_responses: {type: integer}
+        input_tokens: {type: integer}
+        output_tokens: {type: integer}
+        total_tokens: {type: integer}
+        cost_usd: {type: number}
+        unpriced_requests: {type: integer}
+        latency_ms:
+          type: object
+          required: [avg, p50, p95]
+          properties:
+            avg: {type: number}
+            p50: {type: number}
+            p95: {type: number}
+    Turn:
+      type: object
+      required: [turn, state, started_at, message, answer, model, provider_model, usage, trace]
+      properties:
+        session_id: {type: string, description: In the answer of /chat and /process.}
+        turn: {type: integer}
+        state: {type: string, enum: [running, done, stopped, failed]}
+        started_at: {type: string, format: date-time}
+        message: {type: string}
+        attachments: {type: array, items: {$ref: "#/components/schemas/Attachment"}}
+        answer: {type: string}
+        model: {type: string}
+        provider_model: {type: string}
+        usage:
+          type: object
+          required: [llm_calls, tool_calls, input_tokens, output_tokens, cost_usd, latency_ms]
+          properties:
+            llm_calls: {type: integer}
+            tool_calls: {type: integer}
+            input_tokens: {type: integer}
+            output_tokens: {type: integer}
+            cost_usd: {$ref: "#/components/schemas/Cost"}
+            latency_ms: {type: number}
+        trace:
+          type: array
+          items:
+            oneOf:
+              - {$ref: "#/components/schemas/ModelStep"}
+              - {$ref: "#/components/schemas/ToolStep"}
+              - {$ref: "#/components/schemas/AnswerStep"}
+        error:
+          type: object
+          required: [message]
+          properties:
+            message: {type: string}
+            status: {type: integer}
+    ModelStep:
+      type: object
+      required: [type, start_ms, round, model, provider_model, finish_reason, cached, latency_ms, usage, cost_usd, tool_calls]
+      properties:
+        type: {type: string, enum: [llm]}
+        start_ms: {type: number}
+        round: {type: integer}
+        model: {type: string}
+        provider_model: {type: string}
+        fallback_from: {type: string}
+        finish_reason: {$ref: "#/components/schemas/FinishReason"}
+        cached: {type: boolean}
+        latency_ms: {type: number}
+        usage: {$ref: "#/components/schemas/TokenUsage"}
+        cost_usd: {$ref: "#/components/schemas/Cost"}
+        tool_calls: {type: array, items: {$ref: "#/components/schemas/ModelToolCall"}}
+        content: {type: string}
+        html: {type: string}
+    ToolStep:
+      type: object
+      required: [type, start_ms, id, name, arguments, result, is_error, duration_ms]
+      properties:
+        type: {type: string, enum: [tool]}
+        start_ms: {type: number}
+        id: {type: string}
+        name: {type: string}
+        arguments: {type: object}
+        result: {type: string}
+        is_error: {type: boolean}
+        duration_ms: {type: number}
+        figures:
+          type: array
+          items:
+            type: object
+            required: [id, media_type, size]
+            properties:
+              id: {type: string}
+              media_type: {type: string}
+              size: {type: integer}
+    AnswerStep:
+      type: object
+      required: [type, start_ms]
+      properties:
+        type: {type: string, enum: [answer]}
+        start_ms: {type: number}
+        content: {type: string}
+        html: {type: string}
+    Attachment:
+      type: object
+      required: [name, size]
+      properties:
+        name: {type: string}
+        size: {type: integer}
+    Conversation:
+      type: object
+      required: [session_id, tenant, title, created_at, updated_at]
+      properties:
+        session_id: {type: string}
+        tenant: {type: string}
+        title: {type: string}
+        created_at: {type: string, format: date-time}
+        updated_at: {type: string, format: date-time}
+        node_id: {type: string, description: "Its sandbox, once it has one."}
+        turns: {type: array, items: {$ref: "#/components/schemas/Turn"}, description: "A page, oldest first. Not in a list."}
+        attachments: {type: array, items: {$ref: "#/components/schemas/Attachment"}, description: They wait for the next message. Not in a list.}
+    ConversationList:
+      type: object
+      required: [sessions, total]
+      properties:
+        sessions: {type: array, items: {$ref: "#/components/schemas/Conversation"}}
+        total: {type: integer}
+    AgentsHealth:
+      type: object
+      required: [status, service, version, dependencies, key_required]
+      properties:
+        status: {type: string, enum: [ok, degraded]}
+        service: {type: string}
+        version: {type: string}
+        dependencies: {type: object, additionalProperties: {type: string}, description: "ok, or what is wrong, for manager, gateway and store."}
+        key_required: {type: boolean}
