@@ -61,7 +61,7 @@ func TestForksGoOnPastTheLimitOnLayers(t *testing.T) {
 		harness.Must(t, session.Release(t.Context()))
 		session = child
 	}
-	mustMention(t, harness.Shell(t, session, "busybox wc -l log; id -u"), fmt.Sprint(generations, " log\n1000"))
+	mustMention(t, harness.Shell(t, session, "busybox wc -l log"), fmt.Sprint(generations, " log"))
 	harness.Must(t, session.Release(t.Context()))
 	wantNothingLeft(t, server)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/toolserver/toolserver/internal/store"
 	"github.com/toolserver/toolserver/manager/sandbox"
 	"github.com/toolserver/toolserver/manager/sandbox/docker"
+	"github.com/toolserver/toolserver/manager/sandbox/kubernetes"
 	"github.com/toolserver/toolserver/manager/session"
 	"github.com/toolserver/toolserver/manager/settings"
 )
@@ -66,7 +67,7 @@ func withParts(ctx context.Context, s settings.Settings, dataDir string, work fu
 	if err != nil {
 		return err
 	}
-	runtime, err := openRuntime(ctx, s, deployment, dataDir)
+	runtime, err := openRuntime(ctx, s, records, deployment, dataDir)
 	if err != nil {
 		return err
 	}
@@ -75,7 +76,7 @@ func withParts(ctx context.Context, s settings.Settings, dataDir string, work fu
 	return work(session.Options{Settings: s, Runtime: runtime, Store: records})
 }
 
-func openRuntime(ctx context.Context, s settings.Settings, deployment, dataDir string) (sandbox.Runtime, error) {
+func openRuntime(ctx context.Context, s settings.Settings, records store.Store, deployment, dataDir string) (sandbox.Runtime, error) {
 	switch s.Runtime {
 	case "docker":
 		images := []string{s.Profiles[settings.DefaultProfile].Image}
@@ -85,6 +86,14 @@ func openRuntime(ctx context.Context, s settings.Settings, deployment, dataDir s
 			}
 		}
 		return docker.New(ctx, docker.Options{Deployment: deployment, DataDir: dataDir, Images: images, Progress: os.Stderr})
+	case "kubernetes":
+		profiles := map[string]sandbox.Profile{}
+		for name, profile := range s.Profiles {
+			profiles[name] = profile.Profile
+		}
+		return kubernetes.New(ctx, kubernetes.Options{
+			Settings: s.Kubernetes, Deployment: deployment, Store: records, Workspace: s.Tools.Filesystem.WorkDirectory, Profiles: profiles,
+		})
 	default:
 		return nil, fmt.Errorf("manager.yml: runtime is %q, and must be docker or kubernetes", s.Runtime)
 	}

@@ -36,6 +36,8 @@ type RegistrySettings struct {
 	EnvMaxToolsDisplay int `yaml:"env_max_tools_display" min:"1"`
 	// Timeout bounds a call of a registered tool.
 	Timeout Seconds `yaml:"timeout" min:"0.1"`
+
+	_ struct{} `ignored:"parent_tools_visible tool_creation_doc tool_creation_context"`
 }
 
 // ShellSettings is about shell_command_executor.
@@ -60,6 +62,8 @@ type FilesystemSettings struct {
 type WebSettings struct {
 	UserAgent string  `yaml:"user_agent"`
 	Timeout   Seconds `yaml:"timeout" min:"0.1"`
+
+	_ struct{} `ignored:"browser headless"`
 }
 
 // Services lists what the manager offers a node beside search and egress.

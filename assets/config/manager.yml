@@ -57,3 +57,14 @@ egress:
   upstream_resolves: false
   ca_files: []
   max_connections: 200
+
+# For runtime: kubernetes.
+kubernetes:
+  kubeconfig: ""
+  namespace: toolserver-sandboxes
+  node_image: ""
+  storage_class: ""
+  reserved_share: 0.05
+  scheduling_wait_seconds: 5
+  gpu_resource: nvidia.com/gpu
+  tolerate: []

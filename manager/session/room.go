@@ -23,7 +23,8 @@ func (l *Link) room(ctx context.Context) (protocol.Room, error) {
 // new sandbox, whose node can be believed, since nobody has run code beside it.
 func (s *Sessions) checkRoom(ctx context.Context, unused *Link) error {
 	limits := s.Settings.Limits
-	if limits.MinFreeMemory == 0 && limits.MinFreeDisk == 0 {
+	// A cluster's scheduler finds a machine that has room.
+	if _, oneHost := s.Runtime.(sandbox.SharedDisk); !oneHost || limits.MinFreeMemory == 0 && limits.MinFreeDisk == 0 {
 		return nil
 	}
 	room, err := unused.room(ctx)

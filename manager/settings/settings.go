@@ -17,6 +17,7 @@ import (
 	"github.com/toolserver/toolserver/manager/embeddings"
 	"github.com/toolserver/toolserver/manager/rapidapi"
 	"github.com/toolserver/toolserver/manager/sandbox"
+	"github.com/toolserver/toolserver/manager/sandbox/kubernetes"
 	"github.com/toolserver/toolserver/manager/search"
 	"github.com/toolserver/toolserver/protocol"
 )
@@ -27,18 +28,19 @@ const DefaultProfile = "default"
 // Settings is manager.yml.
 type Settings struct {
 	serve.Settings `yaml:",inline"`
-	Ports          []int           `yaml:"ports" env:"MANAGER_PORTS"`
-	ConsoleURL     string          `yaml:"console_url" env:"CONSOLE_URL"`
-	PreviewURL     string          `yaml:"preview_url" env:"PREVIEW_URL"`
-	Runtime        string          `yaml:"runtime" env:"TOOLSERVER_RUNTIME"`
-	BuiltinMonitor bool            `yaml:"builtin_monitor"`
-	RetentionDays  float64         `yaml:"retention_days" min:"0"`
-	Store          store.Settings  `yaml:"store"`
-	Limits         Limits          `yaml:"limits"`
-	Audit          Audit           `yaml:"audit"`
-	Node           Lifecycle       `yaml:"node"`
-	Sandbox        Profile         `yaml:"sandbox"`
-	Egress         egress.Settings `yaml:"egress"`
+	Ports          []int               `yaml:"ports" env:"MANAGER_PORTS"`
+	ConsoleURL     string              `yaml:"console_url" env:"CONSOLE_URL"`
+	PreviewURL     string              `yaml:"preview_url" env:"PREVIEW_URL"`
+	Runtime        string              `yaml:"runtime" env:"TOOLSERVER_RUNTIME"`
+	BuiltinMonitor bool                `yaml:"builtin_monitor"`
+	RetentionDays  float64             `yaml:"retention_days" min:"0"`
+	Store          store.Settings      `yaml:"store"`
+	Limits         Limits              `yaml:"limits"`
+	Audit          Audit               `yaml:"audit"`
+	Node           Lifecycle           `yaml:"node"`
+	Sandbox        Profile             `yaml:"sandbox"`
+	Egress         egress.Settings     `yaml:"egress"`
+	Kubernetes     kubernetes.Settings `yaml:"kubernetes"`
 	// Profiles holds DefaultProfile too, once loaded.
 	Profiles map[string]Profile `yaml:"profiles"`
 

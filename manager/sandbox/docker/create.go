@@ -13,10 +13,6 @@ import (
 	"github.com/toolserver/toolserver/protocol"
 )
 
-// aptCapabilities are what installing packages takes: owning files for other
-// users, becoming the _apt user, and ending its helpers.
-var aptCapabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETGID", "SETUID", "KILL"}
-
 // Create implements sandbox.Runtime.
 func (r *Runtime) Create(ctx context.Context, spec sandbox.Spec) error {
 	config, host := r.containerConfig(spec), r.hostConfig(spec.Profile)
@@ -65,7 +61,7 @@ func (r *Runtime) containerConfig(spec sandbox.Spec) *container.Config {
 		Entrypoint:  []string{nodePath},
 		Cmd:         []string{"serve"},
 		StopSignal:  "SIGTERM",
-		StopTimeout: new(stopSeconds),
+		StopTimeout: new(sandbox.StopSeconds),
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
 		Labels:      r.labels(),
 	}
@@ -112,7 +108,7 @@ func (r *Runtime) hostConfig(profile sandbox.Profile) *container.HostConfig {
 		host.StorageOpt = quota(profile.Disk)
 	}
 	if !profile.Privileged {
-		host.CapDrop, host.CapAdd = []string{"ALL"}, aptCapabilities
+		host.CapDrop, host.CapAdd = []string{"ALL"}, sandbox.Capabilities
 		host.SecurityOpt = []string{"no-new-privileges"}
 	}
 	if profile.GPUs > 0 {

@@ -24,9 +24,6 @@ import (
 // DeploymentLabel marks the containers, volumes and images of one deployment.
 const DeploymentLabel = "toolserver.deployment"
 
-// stopSeconds is how long a node has to end before it is killed.
-const stopSeconds = 3
-
 // Runtime is a sandbox.Runtime.
 type Runtime struct {
 	cli        *client.Client
@@ -117,7 +114,7 @@ func ignoreNotFound(err error) error {
 
 // Stop implements sandbox.Runtime.
 func (r *Runtime) Stop(ctx context.Context, id string) error {
-	return ignoreNotFound(r.cli.ContainerStop(ctx, r.name(id), container.StopOptions{Timeout: new(stopSeconds)}))
+	return ignoreNotFound(r.cli.ContainerStop(ctx, r.name(id), container.StopOptions{Timeout: new(sandbox.StopSeconds)}))
 }
 
 // Remove implements sandbox.Runtime.
