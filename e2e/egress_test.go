@@ -52,6 +52,7 @@ func publishPackages(t *testing.T, session *client.Session, url, site string) {
 }
 
 func TestPackageManagersNeedNoFlags(t *testing.T) {
+	t.Parallel()
 	site := t.TempDir()
 	outside := harness.StartOutside(t, http.FileServer(http.Dir(site)))
 	server := harness.Start(t, harness.Options{Env: outside.Env()})
@@ -75,6 +76,7 @@ func TestPackageManagersNeedNoFlags(t *testing.T) {
 }
 
 func TestEgressRules(t *testing.T) {
+	t.Parallel()
 	var visits atomic.Int32
 	outside := harness.StartOutside(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		visits.Add(1)
@@ -112,6 +114,7 @@ func TestEgressRules(t *testing.T) {
 }
 
 func TestKeysStayWithTheManager(t *testing.T) {
+	t.Parallel()
 	const searchKey, embeddingKey, rapidKey = "mark-search-123456", "mark-embedding-123456", "mark-rapid-123456"
 	elsewhere := harness.StartOutside(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		t.Errorf("a keyed call was sent on to another host: %v", r.Header)

@@ -33,6 +33,7 @@ func wantRetrieved(t *testing.T, session *client.Session, question string, topK 
 }
 
 func TestRetrievalWithNoSettings(t *testing.T) {
+	t.Parallel()
 	session := harness.Shared(t).Session(t)
 	for question, name := range map[string]string{
 		"run a bash command":           "shell_command_executor",
@@ -51,6 +52,7 @@ func TestRetrievalWithNoSettings(t *testing.T) {
 }
 
 func TestRapidAPIIsRetrievedAndCalled(t *testing.T) {
+	t.Parallel()
 	const name, key = "RapidAPIEnv_rapi_sky_cast_daily_forecast", "toolbench-s3cret"
 	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -84,6 +86,7 @@ func TestRapidAPIIsRetrievedAndCalled(t *testing.T) {
 }
 
 func TestRetrievalUsesEmbeddingsAndSurvivesThem(t *testing.T) {
+	t.Parallel()
 	var broken atomic.Bool
 	// This model knows one fact: that shouting is done in upper case.
 	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -126,6 +126,11 @@ func TestNodeOutlivesItsCommands(t *testing.T) {
 	t.Parallel()
 	server := harness.Start(t, harness.Options{Files: map[string]string{"manager.yml": "sandbox: {memory: 256m, processes: 160, cpus: 0.5}"}})
 	session, neighbour := server.Session(t), server.Session(t)
+	// Without these limits, what follows would harm the machine.
+	const limits = "cd /sys/fs/cgroup; cat pids.max memory.max 2>/dev/null || cat pids/pids.max memory/memory.limit_in_bytes"
+	if got := harness.Shell(t, session, limits); got != "\nstdout:\n160\n268435456\n" {
+		t.Fatalf("the sandbox's limits are %q", got)
+	}
 	callShell(t, session, harness.Args{"command": "witness=alive", "run_async": true})
 	const bomb, processLimit = "bomb() { bomb | bomb & }; bomb", "limit of processes and threads (at most 160)"
 	goesOn := func() {
@@ -136,6 +141,8 @@ func TestNodeOutlivesItsCommands(t *testing.T) {
 
 	for _, c := range [][2]string{
 		{"tail /dev/zero", "ran out of memory (at most 256 MiB)"},
+		// This is the state of a child that was forked before its shell got a score.
+		{"cat /proc/1/oom_score_adj >/proc/$$/oom_score_adj; tail /dev/zero", "ran out of memory"},
 		{bomb + "; while :; do :; done", processLimit},
 		{"perl -MPOSIX -e 'fork or setsid while 1'", processLimit},
 		{`python3 -c 'import threading, time
@@ -198,7 +205,7 @@ func TestShellsInAnImageWithNoBash(t *testing.T) {
 	t.Parallel()
 	settings := fmt.Sprintf("sandbox: {image: %q}", importBusyBox(t))
 	session := harness.Start(t, harness.Options{Files: map[string]string{"manager.yml": settings}}).Session(t)
-	if got := harness.Shell(t, session, "touch a && echo $0 $PWD $(id -u)"); got != "\nstdout:\nsh /app/workspace 1000\n" {
+	if got := harness.Shell(t, session, "touch a && echo $0 $PWD $(id -u)"); got != "\nstdout:\nsh /app/workspace 0\n" {
 		t.Errorf("got %q", got)
 	}
 	wantShellReply(t, callShell(t, session, harness.Args{"command": "a=b", "run_async": true}), 200, `"shell_id":0`)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestWebEnv(t *testing.T) {
+	t.Parallel()
 	site := http.NewServeMux()
 	outside := harness.StartOutside(t, site)
 	// The manager may dial this one, but for egress.allow_private.

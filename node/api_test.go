@@ -93,6 +93,8 @@ func TestHeadersOfExecuteTool(t *testing.T) {
 		body, header := m.expect(execute, shellCall("sleep 600"), 450, "", "Prefer: "+prefer)
 		if id := header.Get(protocol.HeaderCallID); len(id) < 20 || !strings.Contains(body, id) {
 			t.Errorf("the id is %q in %s", id, body)
+		} else if _, header := m.expect(execute, `{"tool_name": "wait_for_call", "arguments": {"call_id": "`+id+`"}}`, 450, "", "Prefer: wait=0", "X-Call-Id: other"); header.Get(protocol.HeaderCallID) != id {
+			t.Errorf("the follow-up of %s has the headers %v", id, header)
 		}
 	}
 	if _, header := m.expect(execute, shellCall("true"), 429, "limits.pending_calls"); header.Get("Retry-After") == "" {

@@ -52,14 +52,9 @@ func readCall(r *http.Request) (calls.Request, error) {
 	if call.ToolName == "" {
 		return calls.Request{}, httpjson.Invalid("tool_name", "missing", "this field is required")
 	}
-	// A client may send env_name again with a 450's next_calling.
-	name := call.ToolName
-	if call.EnvName != "" && name != protocol.WaitTool && name != protocol.CancelTool {
-		name = call.EnvName + "_" + strings.TrimPrefix(name, call.EnvName+"_")
-	}
 	hold, err := preferredHold(r.Header.Get("Prefer"))
 	return calls.Request{
-		Tool:      name,
+		Tool:      call.FullName(),
 		Arguments: call.Arguments,
 		ID:        r.Header.Get(protocol.HeaderCallID),
 		Key:       r.Header.Get(protocol.HeaderIdempotencyKey),

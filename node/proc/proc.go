@@ -30,8 +30,8 @@ var children = struct {
 	pids map[int]bool
 }{pids: map[int]bool{}}
 
-// Start runs cmd in a session and group of its own, as the first choice of the
-// OOM killer. If cmd has a context, its end kills the whole tree.
+// Start runs cmd in a session and group of its own, which the OOM killer
+// prefers to the node. If cmd has a context, its end kills the whole tree.
 //
 // Start calls cmd.Wait itself, which closes what cmd.StdoutPipe made: give cmd
 // a Writer or an os.Pipe instead.
@@ -71,11 +71,16 @@ func (p *Process) start() error {
 	return nil
 }
 
+// childOOMScore makes a child count as a quarter of the sandbox's memory larger
+// than it is. More would have idle shells killed in place of a hog that the
+// child forked before it got its score.
+var childOOMScore = sync.OnceValue(func() int64 { return min(readNumber("/proc/self/oom_score_adj")+250, 1000) })
+
 // preferForOOM is best effort: the child may have ended already.
 func preferForOOM(pid int) {
 	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err == nil {
-		_, _ = unix.Write(fd, []byte("1000"))
+		_, _ = unix.Write(fd, strconv.AppendInt(nil, childOOMScore(), 10))
 		_ = unix.Close(fd)
 	}
 }

@@ -74,8 +74,8 @@ func TestKillEndsTheWholeTreeAndNoOther(t *testing.T) {
 func TestContextKillsTheTree(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	p, pid := startScript(ctx, t, "setsid sleep 600 & echo $!; wait")
-	if score, _ := os.ReadFile(fmt.Sprintf("/proc/%d/oom_score_adj", p.Pid())); string(score) != "1000\n" {
-		t.Errorf("oom_score_adj is %q", score)
+	if score := readNumber(fmt.Sprintf("/proc/%d/oom_score_adj", p.Pid())); score != min(readNumber("/proc/self/oom_score_adj")+250, 1000) {
+		t.Errorf("oom_score_adj is %d", score)
 	}
 	cancel()
 	if code := p.ExitCode(); code != 137 {

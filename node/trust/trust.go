@@ -4,6 +4,7 @@ package trust
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -42,7 +43,7 @@ func install(root string, extraCAs []byte) error {
 	authorities = slices.Concat(authorities, []byte("\n"), extraCAs)
 	path := filepath.Join(root, "etc/toolserver/ca-bundle.pem")
 	if write(path, authorities) != nil {
-		// The image's user is not root, or its root is read-only.
+		// The image's root is read-only.
 		path = filepath.Join(os.TempDir(), "toolserver-trust/ca-bundle.pem")
 		if err := write(path, authorities); err != nil {
 			return fmt.Errorf("saving the certificate authorities: %w", err)
@@ -54,10 +55,10 @@ func install(root string, extraCAs []byte) error {
 	for _, name := range bundleVariables {
 		err = errors.Join(err, os.Setenv(name, path))
 	}
-	// Chromium takes authorities only from a policy, which only root may write.
-	// Without it, WebEnv says that it could not render the page.
+	// Chromium takes authorities only from a policy. Without it,
+	// WebEnv says that it could not render the page.
 	_ = write(filepath.Join(root, "etc/chromium/policies/managed/toolserver.json"), chromiumPolicy(extraCAs))
-	return errors.Join(err, configureApt(path))
+	return errors.Join(err, configureApt(path), configureWget(root, path))
 }
 
 func imageBundle(root string) string {
@@ -95,6 +96,13 @@ func configureApt(bundlePath string) error {
 	}
 	path := filepath.Join(filepath.Dir(bundlePath), "apt.conf")
 	return errors.Join(write(path, []byte(config)), os.Setenv("APT_CONFIG", path))
+}
+
+// configureWget is needed since Debian's wget reads none of bundleVariables.
+func configureWget(root, bundlePath string) error {
+	own, _ := os.ReadFile(cmp.Or(os.Getenv("SYSTEM_WGETRC"), filepath.Join(root, "etc/wgetrc")))
+	path := filepath.Join(filepath.Dir(bundlePath), "wgetrc")
+	return errors.Join(write(path, fmt.Appendf(own, "\nca_certificate = %s\n", bundlePath)), os.Setenv("SYSTEM_WGETRC", path))
 }
 
 func chromiumPolicy(extraCAs []byte) []byte {

@@ -15,7 +15,7 @@ import (
 
 // newImage gives an image's root with those files, and a clean environment.
 func newImage(t *testing.T, files map[string]string) string {
-	for _, name := range append([]string{"APT_CONFIG"}, bundleVariables...) {
+	for _, name := range append([]string{"APT_CONFIG", "SYSTEM_WGETRC"}, bundleVariables...) {
 		t.Setenv(name, "")
 		os.Unsetenv(name)
 	}
