@@ -7,7 +7,7 @@ export default defineConfig(
   { ignores: ["**/testdata/", "dist/"] },
   js.configs.recommended,
   { rules: { eqeqeq: ["error", "smart"], "no-eval": "error", "no-var": "error", "prefer-const": "error" } },
-  { files: ["agents/console/**"], languageOptions: { globals: globals.browser } },
-  { files: ["examples/**"], languageOptions: { globals: globals.node } },
+  { files: ["agents/console/static/**"], languageOptions: { globals: globals.browser } },
+  { files: ["examples/**", "agents/console/*.test.js"], languageOptions: { globals: globals.node } },
   { files: ["**/*.{ts,mts}"], extends: [typescript.configs.recommended] },
 );

@@ -1,0 +1,79 @@
+/** @param {number} value */
+export const count = (value) => value.toLocaleString("en-US");
+
+/**
+ * @param {number} value
+ * @param {string} noun
+ */
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {number} size */
+export function bytes(size) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; size >= 1023.5 && unit < units.length - 1; unit++) size /= 1024;
+  return `${Number(size.toFixed(size < 10 ? 1 : 0))} ${units[unit]}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
+  if (ms < 59_950) return `${(ms / 1000).toFixed(1)} s`;
+  const seconds = Math.round(ms / 1000);
+  return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+}
+
+/** @param {number | null} usd Null for a model with no price. */
+export function cost(usd) {
+  if (usd === null) return "no price";
+  return `$${usd.toLocaleString("en-US", usd < 0.1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
+}
+
+/** @param {string} time */
+export function ago(time) {
+  const minutes = Math.floor((Date.now() - Date.parse(time)) / 60_000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / (24 * 60))} days ago`;
+}
+
+/**
+ * Spells out the characters with which a name could pose as another: controls, and changes of direction.
+ * @param {string} name
+ */
+export function visible(name) {
+  return name.replace(/[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu, (odd) => `\\u${odd.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/** @param {unknown} error */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/** @param {unknown} value */
+export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/**
+ * Parses JSON. An integer too long for a number keeps its digits, for JSON.stringify to give back.
+ * @param {string} text
+ * @returns {any}
+ */
+export function parseJSON(text) {
+  return JSON.parse(text, (_, value, /** @type {{source: string} | undefined} */ context = undefined) =>
+    typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER && context ? /** @type {any} */ (JSON).rawJSON(context.source) : value,
+  );
+}
+
+const maxOutputLength = 200_000;
+
+/**
+ * Adds a piece to a tool's live output, in which a carriage return redraws the line. Only the end is kept.
+ * @param {string} soFar
+ * @param {string} piece
+ */
+export function appendOutput(soFar, piece) {
+  const start = soFar.lastIndexOf("\n") + 1;
+  const lines = (soFar.slice(start) + piece).split("\n").map((line, index, all) => {
+    const last = line.split("\r").findLast(Boolean) ?? "";
+    return index === all.length - 1 && line.endsWith("\r") ? `${last}\r` : last;
+  });
+  return (soFar.slice(0, start) + lines.join("\n")).slice(-maxOutputLength);
+}
