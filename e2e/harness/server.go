@@ -22,6 +22,8 @@ import (
 type Options struct {
 	// Command is "manager" if empty, or "up", "gateway", "agent" or "monitor".
 	Command string
+	// Program is the checkout's build if empty.
+	Program string
 	// Files go in the --config folder, by name. The warm pool is off unless manager.yml sets its size.
 	Files map[string]string
 	// Env holds NAME=value entries, which win over the harness's own.
@@ -99,7 +101,11 @@ func (s *Server) Configure(name, content string) {
 // Command makes a command of the program with this server's settings, pointed at this server.
 func (s *Server) Command(args ...string) *exec.Cmd {
 	s.t.Helper()
-	command := exec.Command(Binary(s.t), args...)
+	program := s.options.Program
+	if program == "" {
+		program = Binary(s.t)
+	}
+	command := exec.Command(program, args...)
 	command.Dir = s.Dir
 	command.Env = append([]string{
 		"TOOLSERVER_CONFIG=" + s.Dir, "TOOLSERVER_DATA_DIR=" + s.DataDir, "TOOLSERVER_URL=" + s.URL, "TOOLSERVER_API_KEY=" + s.options.Key,
