@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,9 +12,7 @@ import (
 // local runs a script in the working folder, and checks its output.
 func (c cli) local(script, want string) {
 	c.Helper()
-	command := exec.Command("sh", "-ec", script)
-	command.Dir = c.dir
-	if got := cliSucceed(c.T, command); got != want {
+	if got := cliScript(c.T, c.dir, script); got != want {
 		c.Errorf("%s printed %q, want %q", script, got, want)
 	}
 }

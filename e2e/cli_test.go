@@ -60,6 +60,14 @@ func cliSucceed(t *testing.T, command *exec.Cmd) string {
 	return strings.TrimSpace(outcome.Stdout)
 }
 
+// cliScript runs a script in dir, with this process's environment and more.
+func cliScript(t *testing.T, dir, script string, env ...string) string {
+	t.Helper()
+	command := exec.Command("bash", "-euo", "pipefail", "-c", script)
+	command.Dir, command.Env = dir, append(append(os.Environ(), "CGO_ENABLED=0"), env...)
+	return cliSucceed(t, command)
+}
+
 func (c cli) ok(args ...string) string {
 	c.Helper()
 	return cliSucceed(c.T, c.command(args...))
