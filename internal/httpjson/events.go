@@ -61,7 +61,7 @@ func ReadEvents(r io.Reader, limit int) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		lines := bufio.NewScanner(r)
 		lines.Buffer(nil, limit)
-		lines.Split(wholeLines)
+		lines.Split(wholeLines())
 		var name string
 		for lines.Scan() {
 			if rest, ok := bytes.CutPrefix(lines.Bytes(), []byte("event: ")); ok {
@@ -79,11 +79,18 @@ func ReadEvents(r io.Reader, limit int) iter.Seq2[Event, error] {
 	}
 }
 
-// wholeLines is bufio.ScanLines that takes a last line with no end for a stream that was cut.
-func wholeLines(data []byte, atEOF bool) (int, []byte, error) {
-	advance, line, err := bufio.ScanLines(data, false)
-	if advance == 0 && atEOF && len(data) > 0 {
-		err = io.ErrUnexpectedEOF
+// wholeLines differs from bufio.ScanLines in that a last line with no end is a
+// stream that was cut, and that a long line is searched once, not at each read.
+func wholeLines() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEOF bool) (int, []byte, error) {
+		if bytes.IndexByte(data[searched:], '\n') >= 0 {
+			searched = 0
+			return bufio.ScanLines(data, false)
+		}
+		if searched = len(data); atEOF && len(data) > 0 {
+			return 0, nil, io.ErrUnexpectedEOF
+		}
+		return 0, nil, nil
 	}
-	return advance, line, err
 }

@@ -17,8 +17,7 @@ const linger = 10 * time.Minute
 // further writes fail. A bare yamux stream would leave those blocked for ever.
 type stream struct {
 	*yamux.Stream
-	// served is where an accepted stream holds a place.
-	served chan struct{}
+	meter *meter
 	// reading is held through each Read, so that Close can take over from it.
 	reading sync.Mutex
 	mu      sync.Mutex
@@ -37,6 +36,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	if s.isClosed() {
 		return 0, net.ErrClosed
 	}
+	defer s.meter.read(s.StreamID())
 	return s.Stream.Read(p)
 }
 
@@ -60,9 +60,7 @@ func (s *stream) Close() error {
 		return nil
 	}
 	s.closed = true
-	if s.served != nil {
-		<-s.served
-	}
+	s.meter.close(s.StreamID())
 	_ = s.Stream.SetReadDeadline(time.Unix(1, 0))
 	// It ends with the peer's close, the linger, or the tunnel.
 	go func() {

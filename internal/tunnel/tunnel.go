@@ -24,22 +24,21 @@ const (
 // Tunnel is a net.Listener for the streams that the peer opens.
 type Tunnel struct {
 	*yamux.Session
-	// served has a place for each accepted stream that we have not closed. The
-	// session's own limit is not enough: a peer frees a place there by a reset,
-	// while we still work on what it sent.
-	served chan struct{}
+	meter *meter
 }
 
 // ToNode is the manager's end of conn, which it then owns.
 func ToNode(conn net.Conn) (Tunnel, error) {
-	session, err := yamux.Client(conn, config(MaxEgressStreams), nil)
-	return Tunnel{session, make(chan struct{}, MaxEgressStreams)}, err
+	metered := newMeter(conn, MaxEgressStreams)
+	session, err := yamux.Client(metered, config(MaxEgressStreams), nil)
+	return Tunnel{session, metered}, err
 }
 
 // ToManager is the node's end of conn, which it then owns.
 func ToManager(conn net.Conn) (Tunnel, error) {
-	session, err := yamux.Server(conn, config(maxCallStreams), nil)
-	return Tunnel{session, make(chan struct{}, maxCallStreams)}, err
+	metered := newMeter(conn, maxCallStreams)
+	session, err := yamux.Server(metered, config(maxCallStreams), nil)
+	return Tunnel{session, metered}, err
 }
 
 func config(maxIncoming uint32) *yamux.Config {
@@ -61,19 +60,20 @@ func (t Tunnel) Dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &stream{Stream: opened}, nil
+	t.meter.open(opened.StreamID(), false)
+	return &stream{Stream: opened, meter: t.meter}, nil
 }
 
 // Accept waits for a stream from the peer.
 func (t Tunnel) Accept() (net.Conn, error) {
-	select {
-	case t.served <- struct{}{}:
-	case <-t.CloseChan():
-		return nil, net.ErrClosed
+	for {
+		accepted, err := t.AcceptStream()
+		if err != nil {
+			return nil, net.ErrClosed
+		}
+		if t.meter.open(accepted.StreamID(), true) {
+			return &stream{Stream: accepted, meter: t.meter}, nil
+		}
+		_ = accepted.Reset()
 	}
-	accepted, err := t.AcceptStream()
-	if err != nil {
-		return nil, net.ErrClosed
-	}
-	return &stream{Stream: accepted, served: t.served}, nil
 }

@@ -151,6 +151,33 @@ func TestClosedStreamsGiveTheirPlacesBack(t *testing.T) {
 	})
 }
 
+func TestUnreadCrumbsEndATunnelAndReadOnesDoNot(t *testing.T) {
+	withTunnel(t, func(t *testing.T, manager, node Tunnel) {
+		manager.meter.mu.Lock()
+		manager.meter.maxCrumbs = 100
+		manager.meter.mu.Unlock()
+		send := func(frames, size int) net.Conn {
+			writer, reader := open(t, node, manager)
+			for range frames {
+				writer.Write(make([]byte, size))
+			}
+			synctest.Wait()
+			return reader
+		}
+		send(1000, crumbBytes)
+		for range 3 {
+			io.ReadFull(send(60, 1), make([]byte, 60))
+			send(60, 1).Close()
+		}
+		if send(60, 1); manager.IsClosed() {
+			t.Fatal("the tunnel ended within the limit")
+		}
+		if send(60, crumbBytes-1); !manager.IsClosed() {
+			t.Error("the tunnel goes on past the limit")
+		}
+	})
+}
+
 func TestABrokenTunnelIsNoCleanEnd(t *testing.T) {
 	withTunnel(t, func(t *testing.T, manager, node Tunnel) {
 		ours, _ := open(t, manager, node)
