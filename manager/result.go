@@ -9,13 +9,15 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/tidwall/gjson"
+
 	"github.com/toolserver/toolserver/protocol"
 )
 
 const (
 	maxResultDepth = 8
 	maxNameRunes   = 200
+	simpleStart    = `{"type":"simple","data":`
 )
 
 var errNotAResult = errors.New("it is not a tool's result")
@@ -25,13 +27,16 @@ var errNotAResult = errors.New("it is not a tool's result")
 // Whatever could hold a binary is encoded anew, so that no repeated or escaped
 // key can mean one thing to us and another to the client.
 func cleanResult(status int, body []byte) ([]byte, error) {
-	if status == http.StatusOK {
-		return appendClean(nil, bytes.TrimSpace(body), 0)
-	}
-	if !wraps(body, `{"detail":`) {
+	body = bytes.TrimSpace(body)
+	switch {
+	case status != http.StatusOK && wraps(body, `{"detail":`), status == http.StatusOK && wraps(body, simpleStart):
+		return body, nil
+	case status != http.StatusOK || !json.Valid(body):
 		return nil, errNotAResult
+	case body[0] != '{':
+		return body, nil
 	}
-	return body, nil
+	return appendClean(make([]byte, 0, len(body)), gjson.ParseBytes(body), 0)
 }
 
 // wraps reports whether value is prefix, exactly one JSON value, and a closing brace.
@@ -41,51 +46,47 @@ func wraps(value []byte, prefix string) bool {
 	return opens && closes && json.Valid(inner)
 }
 
-type wrappedResult struct {
-	Type      string          `json:"type"`
-	MediaType string          `json:"media_type"`
-	Name      string          `json:"name,omitempty"`
-	Data      json.RawMessage `json:"data"`
-}
-
-func appendClean(out, value []byte, depth int) ([]byte, error) {
-	if bare := !bytes.HasPrefix(value, []byte("{")); bare && json.Valid(value) || wraps(value, `{"type":"simple","data":`) {
-		if out == nil {
-			return value, nil
-		}
-		return append(out, value...), nil
+// appendClean takes valid JSON. It walks it in place, where encoding/json would
+// copy the whole reply several times at each level.
+func appendClean(out []byte, value gjson.Result, depth int) (_ []byte, err error) {
+	if !value.IsObject() {
+		return append(out, value.Raw...), nil
 	}
-	var result wrappedResult
-	if json.Unmarshal(value, &result) != nil || result.Data == nil {
-		return nil, errNotAResult
+	var kind, mediaType, name, data gjson.Result
+	for key, field := range value.ForEach {
+		switch key.Str {
+		case "type":
+			kind = field
+		case "media_type":
+			mediaType = field
+		case "name":
+			name = field
+		case "data":
+			data = field
+		}
 	}
 	switch {
-	case result.Type == protocol.TypeBinary && result.Data[0] == '"':
-		if result.Name != "" {
-			result.Name = plainName(result.Name)
+	case kind.Str == protocol.TypeSimple && data.Exists():
+		out = append(append(out, simpleStart...), data.Raw...)
+	case kind.Str == protocol.TypeBinary && data.Type == gjson.String:
+		out = gjson.AppendJSONString(append(out, `{"type":"binary","media_type":`...), mediaType.Str)
+		if name.Str != "" {
+			out = gjson.AppendJSONString(append(out, `,"name":`...), plainName(name.Str))
 		}
-		encoded, err := httpjson.Marshal(result)
-		return append(out, encoded...), err
-	case result.Type == protocol.TypeComposite && result.Data[0] == '[' && depth < maxResultDepth:
-		return appendComposite(out, result.Data, depth)
+		out = append(append(out, `,"data":`...), data.Raw...)
+	case kind.Str == protocol.TypeComposite && data.IsArray() && depth < maxResultDepth:
+		out = append(out, `{"type":"composite","data":[`...)
+		for _, item := range data.ForEach {
+			if out, err = appendClean(out, item, depth+1); err != nil {
+				return nil, err
+			}
+			out = append(out, ',')
+		}
+		out = append(bytes.TrimSuffix(out, []byte(",")), ']')
 	default:
 		return nil, errNotAResult
 	}
-}
-
-// appendComposite takes the items one at a time, so that millions of tiny ones cost no more than their text.
-func appendComposite(out, list []byte, depth int) ([]byte, error) {
-	items := json.NewDecoder(bytes.NewReader(list))
-	_, err := items.Token()
-	out = append(out, `{"type":"composite","data":[`...)
-	var item json.RawMessage
-	for err == nil && items.More() {
-		if err = items.Decode(&item); err == nil {
-			out, err = appendClean(out, item, depth+1)
-			out = append(out, ',')
-		}
-	}
-	return append(bytes.TrimSuffix(out, []byte(",")), "]}"...), err
+	return append(out, '}'), nil
 }
 
 // plainName is the last part of a path, as Unix or Windows would split it.
