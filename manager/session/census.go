@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"sync"
 
@@ -18,8 +19,8 @@ type census struct {
 	tenants map[string]string
 	// changes counts the calls of note.
 	changes int
-	// reserved counts, by tenant, the sessions that were admitted and do not run yet.
-	reserved map[string]int
+	// reserved holds the tenant of each session that was admitted and is not ready yet.
+	reserved map[string]string
 }
 
 func (c *census) note(record Record) {
@@ -69,25 +70,25 @@ func (s *Sessions) Running() map[string]int {
 }
 
 // admit holds a place for one more running session of the tenant, until done is called.
-func (s *Sessions) admit(ctx context.Context, tenant string) (done func(), err error) {
-	if done, err = s.census.reserve(tenant, s.Settings.Limits); err == nil {
+// The id is the session's if it has one, so that it does not count twice while it starts.
+func (s *Sessions) admit(ctx context.Context, tenant, id string) (done func(), err error) {
+	if done, err = s.census.reserve(tenant, id, s.Settings.Limits); err == nil {
 		return done, nil
 	}
 	// Another manager may have closed some.
 	if _, err := s.allRecords(ctx); err != nil {
 		return nil, err
 	}
-	return s.census.reserve(tenant, s.Settings.Limits)
+	return s.census.reserve(tenant, id, s.Settings.Limits)
 }
 
-func (c *census) reserve(tenant string, limits settings.Limits) (func(), error) {
+func (c *census) reserve(tenant, id string, limits settings.Limits) (func(), error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	all, own := len(c.tenants), c.reserved[tenant]
-	for _, count := range c.reserved {
-		all += count
-	}
-	for _, owner := range c.tenants {
+	places := maps.Clone(c.tenants)
+	maps.Copy(places, c.reserved)
+	all, own := len(places), 0
+	for _, owner := range places {
 		if owner == tenant {
 			own++
 		}
@@ -103,12 +104,12 @@ func (c *census) reserve(tenant string, limits settings.Limits) (func(), error) 
 		return nil, refusal
 	}
 	if c.reserved == nil {
-		c.reserved = map[string]int{}
+		c.reserved = map[string]string{}
 	}
-	c.reserved[tenant]++
+	c.reserved[id] = tenant
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.reserved[tenant]--
+		delete(c.reserved, id)
 	}, nil
 }

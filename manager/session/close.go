@@ -10,6 +10,12 @@ import (
 	"github.com/toolserver/toolserver/internal/auth"
 )
 
+// lateWork is how long an engine may go on making something after its caller has had an error.
+const lateWork = 10 * time.Second
+
+// errUnsettled asks for a later try at removing what the engine may still be making.
+var errUnsettled = errors.New("the engine may still be making the sandbox")
+
 // Close stops the caller's session, and keeps its files.
 func (s *Sessions) Close(ctx context.Context, caller auth.Caller, nodeID string) error {
 	return s.withSession(ctx, caller, nodeID, func(ctx context.Context, record Record) error {
@@ -77,7 +83,12 @@ func (s *Sessions) stop(ctx context.Context, record Record, why closing) (Record
 // discard removes a sandbox and then its record, unless that has moved on from
 // what was seen. Nothing else removes a sandbox. The caller holds its lock.
 func (s *Sessions) discard(ctx context.Context, seen Record) error {
-	record, err := s.change(ctx, seen, func(record *Record) { record.State = Releasing })
+	record, err := s.change(ctx, seen, func(record *Record) {
+		if record.State == Creating {
+			record.ClosedAt = time.Now().UTC()
+		}
+		record.State = Releasing
+	})
 	if err != nil {
 		return err
 	}
@@ -90,12 +101,44 @@ func (s *Sessions) discard(ctx context.Context, seen Record) error {
 			return err
 		}
 	}
+	if record.StartedAt.IsZero() && time.Since(record.ClosedAt) < lateWork {
+		return errUnsettled
+	}
 	if record.Name != "" {
 		if err := s.forgetName(ctx, record); err != nil {
 			return err
 		}
 	}
 	return s.records.Delete(ctx, record.ID)
+}
+
+// abandon removes a sandbox whose making failed, unless it became a session
+// after all, and goes on trying in the background.
+func (s *Sessions) abandon(failed Record) {
+	s.unlink(failed.ID)
+	removed := func() bool {
+		// Even a manager that is stopping tidies up.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
+		defer cancel()
+		// A manager that took this one for dead may have deleted the record before there was a sandbox to remove.
+		record, err := s.records.GetOrCreate(ctx, failed.ID, failed)
+		if err == nil && !record.exists() {
+			err = s.discard(ctx, record)
+		}
+		if err == nil || errors.Is(err, errUnsettled) {
+			// The monitor deletes the record.
+			s.repairs.add(failed.ID)
+			return true
+		}
+		slog.Debug("a failed sandbox will be removed later", "sandbox", failed.ID, "error", err)
+		return false
+	}
+	if !removed() {
+		s.spawn(func() {
+			for sleep(s.life, retryAfter) && !removed() {
+			}
+		})
+	}
 }
 
 // discardNow is discard for a sandbox that is nobody's, where the monitor makes up for a failure.

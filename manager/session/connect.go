@@ -136,7 +136,7 @@ func (s *Sessions) resume(ctx context.Context, record Record, waking Waking) (*L
 			return nil, err
 		}
 	}
-	admitted, err := s.admit(ctx, record.Tenant)
+	admitted, err := s.admit(ctx, record.Tenant, record.ID)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -72,7 +73,7 @@ func (s *Sessions) create(ctx context.Context, wanted Record, forkOf string) (Re
 		return Record{}, httpjson.Errorf(http.StatusNotFound, "there is no profile named %.80q; the profiles are: %s",
 			wanted.Profile, strings.Join(slices.Sorted(maps.Keys(s.Settings.Profiles)), ", "))
 	}
-	admitted, err := s.admit(ctx, wanted.Tenant)
+	admitted, err := s.admit(ctx, wanted.Tenant, rand.Text())
 	if err != nil {
 		return Record{}, unavailable(err)
 	}
@@ -117,12 +118,7 @@ func (s *Sessions) build(wanted Record, forkOf string) (*Link, error) {
 		err = s.handOver(link, wanted)
 	}
 	if err != nil {
-		// Even a manager that is stopping tidies up.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
-		defer cancel()
-		if err := s.discard(ctx, record); err != nil {
-			slog.Warn("a failed sandbox will be removed later", "sandbox", record.ID, "error", err)
-		}
+		s.abandon(record)
 		return nil, err
 	}
 	return link, nil

@@ -62,7 +62,7 @@ func (s *Sessions) ConnectNamed(ctx context.Context, caller auth.Caller, name st
 		}
 		record, lookupErr := s.Get(ctx, caller, nodeID)
 		switch stale := (Record{Tenant: caller.Tenant, Name: name, NodeID: nodeID}); {
-		case errors.As(lookupErr, new(UnknownError)):
+		case errors.As(errors.Join(err, lookupErr), new(UnknownError)):
 			if err := s.forgetName(ctx, stale); err != nil {
 				return nil, unavailable(err)
 			}
@@ -91,8 +91,8 @@ func (s *Sessions) resolveName(ctx context.Context, tenant, name string, create 
 	}
 	step, cancel := s.step()
 	defer cancel()
-	if known, err = s.names.GetOrCreate(step, key, nameRecord{record.NodeID}); err != nil || known.NodeID != record.NodeID {
-		// Another manager was first.
+	if known, err = s.names.GetOrCreate(step, key, nameRecord{record.NodeID}); err == nil && known.NodeID != record.NodeID {
+		// Another manager was first. After an error it stays: the name may have been stored, and be in use.
 		s.discardLater(record)
 	}
 	return known.NodeID, err

@@ -55,7 +55,8 @@ type Record struct {
 
 	CreatedAt time.Time `json:"created_at"`
 	StartedAt time.Time `json:"started_at"`
-	ClosedAt  time.Time `json:"closed_at,omitzero"`
+	// ClosedAt is also when the making of a sandbox was given up.
+	ClosedAt time.Time `json:"closed_at,omitzero"`
 }
 
 // closing is why a session is closed.

@@ -204,10 +204,12 @@ func unavailable(err error) error {
 // errMoved means that a record is no longer as the one who wanted to change it saw it.
 var errMoved = errors.New("the session was changed meanwhile")
 
-// change updates a record if it is still in the same state and run as seen.
+// change updates a record if it is still in the same state and run as seen,
+// and nobody has begun to close it again.
 func (s *Sessions) change(ctx context.Context, seen Record, apply func(*Record)) (Record, error) {
 	changed, err := s.records.Update(ctx, seen.ID, func(record *Record) error {
-		if record.State != seen.State || record.Starts != seen.Starts {
+		if record.State != seen.State || record.Starts != seen.Starts ||
+			record.State == Closed && (record.Manager != seen.Manager || record.Reason != seen.Reason) {
 			return errMoved
 		}
 		apply(record)

@@ -54,7 +54,10 @@ func (s *Sessions) Snapshot(ctx context.Context, caller auth.Caller, nodeID, nam
 		err = s.passSnapshot(s.life, record, "")
 	}
 	if err != nil {
-		_ = s.removeSnapshot(s.life, record)
+		if s.removeSnapshot(s.life, record) == nil {
+			// The name is free again. An image that the engine finishes late goes as a failed fork's would.
+			s.abandon(Record{ID: record.ID, Snapshot: record.ID, State: Creating})
+		}
 		return protocol.Snapshot{}, unavailable(err)
 	}
 	return record.Snapshot, nil
