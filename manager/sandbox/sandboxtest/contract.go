@@ -1,0 +1,214 @@
+// Package sandboxtest is the test that every sandbox.Runtime passes, with real nodes.
+package sandboxtest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/toolserver/toolserver/internal/httpjson"
+	"github.com/toolserver/toolserver/manager/sandbox"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+// Subject is a runtime under test.
+type Subject struct {
+	// Open connects as one more manager of a deployment. The test closes the runtime.
+	Open func(t *testing.T, deployment string) sandbox.Runtime
+	// Image has bash, and the common commands.
+	Image string
+	// Snapshots is false for a runtime that must refuse them.
+	Snapshots bool
+}
+
+// awkward is a value that a runtime might expand or split.
+const awkward = `$(TOOLSERVER_SANDBOX) $$ "é" a=b`
+
+// Run tests the contract.
+func Run(t *testing.T, subject Subject) {
+	c := contract{Subject: subject, deployment: newID()[:12]}
+	c.runtime = c.open(t, c.deployment)
+	t.Run("files outlast a stop and not a removal", c.lifecycle)
+	t.Run("a running sandbox", c.running)
+	t.Run("a crash is reported", c.crash)
+	t.Run("an unknown sandbox", c.unknown)
+	t.Run("a missing image", c.missingImage)
+}
+
+type contract struct {
+	Subject
+	deployment string
+	runtime    sandbox.Runtime
+}
+
+func newID() string {
+	var random [12]byte
+	_, _ = rand.Read(random[:])
+	return fmt.Sprintf("%x", random)
+}
+
+func (c contract) open(t *testing.T, deployment string) sandbox.Runtime {
+	runtime := c.Open(t, deployment)
+	t.Cleanup(func() { must(t, runtime.Close()) })
+	return runtime
+}
+
+// spec describes a sandbox that is removed when t ends.
+func (c contract) spec(t *testing.T) sandbox.Spec {
+	spec := sandbox.Spec{ID: newID(), Profile: sandbox.Profile{
+		Image: c.Image, Memory: 512 << 20, CPUs: 1, Processes: 256, Disk: 1 << 30, Network: "none", Env: map[string]string{"AWKWARD": awkward},
+	}}
+	t.Cleanup(func() { must(t, c.runtime.Remove(context.Background(), spec.ID)) })
+	return spec
+}
+
+func (c contract) create(t *testing.T) (sandbox.Spec, node) {
+	spec := c.spec(t)
+	must(t, c.runtime.Create(t.Context(), spec))
+	return spec, greet(t, c.runtime, spec)
+}
+
+func (c contract) wantStatus(t *testing.T, id string, want sandbox.Status) {
+	t.Helper()
+	if got, err := c.runtime.Inspect(t.Context(), id); err != nil || got != want {
+		t.Fatalf("Inspect gave %+v and %v, want %+v", got, err, want)
+	}
+	eventually(t, "List agrees with Inspect", func() bool {
+		listed, err := c.runtime.List(t.Context())
+		running, exists := listed[id]
+		return err == nil && exists && running == want.Running
+	})
+}
+
+func wantGone(t *testing.T, runtime sandbox.Runtime, spec sandbox.Spec) {
+	t.Helper()
+	if _, err := runtime.Inspect(t.Context(), spec.ID); !errors.Is(err, sandbox.ErrGone) {
+		t.Errorf("Inspect gave %v, want ErrGone", err)
+	}
+	if err := runtime.Start(t.Context(), spec); !errors.Is(err, sandbox.ErrGone) {
+		t.Errorf("Start gave %v, want ErrGone", err)
+	}
+	if _, err := runtime.Dial(t.Context(), spec); err == nil {
+		t.Error("Dial succeeded")
+	}
+	must(t, runtime.Stop(t.Context(), spec.ID))
+	must(t, runtime.Remove(t.Context(), spec.ID))
+	eventually(t, "List lacks the sandbox", func() bool {
+		listed, err := runtime.List(t.Context())
+		_, exists := listed[spec.ID]
+		return err == nil && !exists
+	})
+}
+
+func (c contract) lifecycle(t *testing.T) {
+	ctx := t.Context()
+	spec, first := c.create(t)
+	first.want(t, "echo work > file; echo state > "+protocol.NodeStateDir+"/file", "")
+	c.wantStatus(t, spec.ID, sandbox.Status{Running: true})
+
+	stopped := watch(t, c.runtime, spec.ID)
+	must(t, c.runtime.Stop(ctx, spec.ID))
+	c.wantStatus(t, spec.ID, sandbox.Status{})
+	eventually(t, "Watch reports the stop", stopped.Load)
+	eventually(t, "the tunnel ends", first.tunnel.IsClosed)
+	must(t, c.runtime.Stop(ctx, spec.ID))
+	if _, err := c.runtime.Dial(ctx, spec); err == nil {
+		t.Fatal("Dial reached a stopped sandbox")
+	}
+
+	// Two managers may both start it.
+	must(t, c.runtime.Start(ctx, spec))
+	must(t, c.runtime.Start(ctx, spec))
+	second := greet(t, c.runtime, spec)
+	second.want(t, "cat file "+protocol.NodeStateDir+"/file", "work\nstate")
+
+	removed := watch(t, c.runtime, spec.ID)
+	must(t, c.runtime.Remove(ctx, spec.ID))
+	eventually(t, "Watch reports the removal", removed.Load)
+	eventually(t, "the tunnel ends", second.tunnel.IsClosed)
+	wantGone(t, c.runtime, spec)
+}
+
+func (c contract) running(t *testing.T) {
+	spec, n := c.create(t)
+	t.Run("has its profile", func(t *testing.T) {
+		n.want(t, `printf '%s\n' "$AWKWARD" "$TOOLSERVER_SANDBOX"; hostname; id -u`, awkward+"\n"+spec.ID+"\nsandbox\n0")
+		n.want(t, "cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>/dev/null; true", "536870912")
+	})
+	t.Run("is confined", func(t *testing.T) {
+		n.want(t, "grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status", "CapBnd:\t00000000000000fb\nNoNewPrivs:\t1\nSeccomp:\t2")
+		n.want(t, "touch "+protocol.NodeDir+"/file 2>&1 | grep -o Read-only", "Read-only")
+	})
+	t.Run("serves two managers at once", func(t *testing.T) {
+		greet(t, c.open(t, c.deployment), spec).want(t, "echo second > shared", "")
+		n.want(t, "cat shared", "second")
+	})
+	t.Run("does not exist for another deployment", func(t *testing.T) {
+		wantGone(t, c.open(t, newID()[:12]), spec)
+		c.wantStatus(t, spec.ID, sandbox.Status{Running: true})
+	})
+	t.Run("is copied by a snapshot, or that is refused", func(t *testing.T) { c.snapshot(t, spec, n) })
+}
+
+func (c contract) snapshot(t *testing.T, source sandbox.Spec, n node) {
+	ctx, copied := t.Context(), c.spec(t)
+	copied.Snapshot = newID()
+	n.want(t, "echo before > file; echo outside > /outside", "")
+	err := c.runtime.Snapshot(ctx, source.ID, copied.Snapshot)
+	n.want(t, "echo after > file", "")
+	if !c.Snapshots {
+		if refusal, ok := errors.AsType[*httpjson.Error](err); !ok || refusal.Status != http.StatusNotImplemented {
+			t.Errorf("Snapshot gave %v, want a 501", err)
+		}
+		must(t, c.runtime.DeleteSnapshot(ctx, copied.Snapshot))
+		return
+	}
+	must(t, err)
+	must(t, c.runtime.Create(ctx, copied))
+	must(t, c.runtime.DeleteSnapshot(ctx, copied.Snapshot))
+	greet(t, c.runtime, copied).want(t, "cat file /outside", "before\noutside")
+}
+
+func (c contract) crash(t *testing.T) {
+	spec, n := c.create(t)
+	n.want(t, "echo kept > file", "")
+	stopped := watch(t, c.runtime, spec.ID)
+	// Go answers this signal with a dump of its stacks, and status 2.
+	_, _ = n.shell(t.Context(), "kill -QUIT 1")
+	eventually(t, "Watch reports the crash", stopped.Load)
+	c.wantStatus(t, spec.ID, sandbox.Status{Crashed: true})
+	if log := c.runtime.Log(t.Context(), spec.ID); !strings.Contains(log, "0x") {
+		t.Errorf("Log gave %q, want the end of the dump", log)
+	}
+	must(t, c.runtime.Start(t.Context(), spec))
+	greet(t, c.runtime, spec).want(t, "cat file", "kept")
+}
+
+func (c contract) unknown(t *testing.T) {
+	spec := c.spec(t)
+	wantGone(t, c.runtime, spec)
+	if log := c.runtime.Log(t.Context(), spec.ID); log != "" {
+		t.Errorf("Log gave %q", log)
+	}
+}
+
+func (c contract) missingImage(t *testing.T) {
+	spec := c.spec(t)
+	// A runtime that pulls it asks a closed port of its own machine.
+	spec.Profile.Image = "localhost:1/no-such-image:1"
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	err := c.runtime.Create(ctx, spec)
+	if err == nil {
+		_, err = c.runtime.Dial(ctx, spec)
+	}
+	if err == nil || !strings.Contains(err.Error(), spec.Profile.Image) {
+		t.Errorf("got %v, want an error that names the image", err)
+	}
+	must(t, c.runtime.Remove(ctx, spec.ID))
+	wantGone(t, c.runtime, spec)
+}
