@@ -1,0 +1,61 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: manager
+  namespace: toolserver
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: manager
+  namespace: toolserver
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: toolserver-manager}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: toolserver-manager}
+      annotations: {toolserver.node-image: toolserver}
+    spec:
+      serviceAccountName: manager
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: toolserver-manager}
+      containers:
+        - name: toolserver
+          image: toolserver
+          args: [manager]
+          ports:
+            - {name: http, containerPort: 8080}
+          env:
+            - name: TOOLSERVER_NODE_IMAGE
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.annotations['toolserver.node-image']"}
+          envFrom:
+            - secretRef: {name: manager, optional: true}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 2Gi}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: manager
+  namespace: toolserver
+spec:
+  selector: {app.kubernetes.io/name: toolserver-manager}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: manager
+  namespace: toolserver
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: toolserver-manager}
