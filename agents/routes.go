@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/toolserver/toolserver"
 	"github.com/toolserver/toolserver/agents/console"
 	"github.com/toolserver/toolserver/client"
 	"github.com/toolserver/toolserver/internal/httpjson"
@@ -38,6 +39,7 @@ func (s *service) routes() http.Handler {
 	mux.HandleFunc("POST /process", s.chat)
 	mux.HandleFunc("GET /ws", s.openSocket)
 	mux.HandleFunc("GET /sessions/{id}/figures/{figure}", s.figure)
+	mux.HandleFunc("GET /openapi.yaml", toolserver.ServeOpenAPI)
 	mux.Handle(proxyPrefix+"/", s.proxy)
 	page := console.Handler()
 	mux.Handle("GET /{$}", page)
@@ -71,7 +73,7 @@ func refuseRoute(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) {
 
 func isPublic(r *http.Request) bool {
 	path := r.URL.Path
-	return path == "/" || path == "/health" || path == "/console" || strings.HasPrefix(path, "/console/")
+	return path == "/" || path == "/health" || path == "/openapi.yaml" || path == "/console" || strings.HasPrefix(path, "/console/")
 }
 
 // explain gives any error a status, and names the service that it came from.

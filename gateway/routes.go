@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolserver/toolserver"
 	"github.com/toolserver/toolserver/internal/auth"
 	"github.com/toolserver/toolserver/internal/httpjson"
 	"github.com/toolserver/toolserver/internal/serve"
@@ -22,6 +23,7 @@ func (g *Gateway) routes() (http.Handler, error) {
 	mux.Handle("GET /v1/models/{name...}", route(g.getOpenAIModel))
 	mux.Handle("GET /models", route(func(*http.Request) (any, error) { return protocol.ModelList{Models: g.models.describe()}, nil }))
 	mux.Handle("GET /health", route(func(*http.Request) (any, error) { return g.health(), nil }))
+	mux.HandleFunc("GET /openapi.yaml", toolserver.ServeOpenAPI)
 	mux.HandleFunc("GET /metrics", g.serveMetrics)
 	mux.Handle("GET /metrics/prometheus", g.metrics.exported)
 	mux.Handle("POST /metrics/reset", route(func(r *http.Request) (any, error) {
@@ -36,7 +38,7 @@ func (g *Gateway) routes() (http.Handler, error) {
 	}))
 	return serve.Guard{
 		Settings: g.settings.served(),
-		Public:   func(r *http.Request) bool { return r.URL.Path == "/health" },
+		Public:   func(r *http.Request) bool { return r.URL.Path == "/health" || r.URL.Path == "/openapi.yaml" },
 		Refuse:   func(w http.ResponseWriter, refusal *httpjson.Error) { writeError(w, refusal) },
 	}.Wrap(mux)
 }
