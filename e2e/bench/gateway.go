@@ -65,7 +65,8 @@ func benchGatewayStreams(b *B) {
 	for range streams {
 		open = append(open, u.open(caller))
 	}
-	for range 50 {
+	// This many tokens take the collector through several cycles.
+	for range 100 {
 		for _, token := range open {
 			token()
 		}

@@ -18,6 +18,8 @@ func NewHTTPClient(connections int) *http.Client {
 			ForceAttemptHTTP2:   true,
 			MaxIdleConnsPerHost: connections,
 			IdleConnTimeout:     90 * time.Second,
+			// Each open stream holds one, and larger reads go past it.
+			ReadBufferSize: 1024,
 			// A compressing proxy would hold a stream's tokens back.
 			DisableCompression: true,
 		}},
