@@ -52,9 +52,10 @@ func TestSoundResultsPassUnchanged(t *testing.T) {
 func TestForgedResultsAreCleanedOrRefused(t *testing.T) {
 	clean := binaryNamed("x")
 	for body, want := range map[string]string{
-		binaryNamed("../x"):            clean,
-		" \n" + binaryNamed("/x"):      clean,
-		nested(3, binaryNamed(`..\x`)): nested(3, clean),
+		`{"data":{"a":1},"type":"simple"}`: `{"type":"simple","data":{"a":1}}`,
+		binaryNamed("../x"):                clean,
+		" \n" + binaryNamed("/x"):          clean,
+		nested(3, binaryNamed(`..\x`)):     nested(3, clean),
 		`{"type":"simple","data":1,"type":"binary","media_type":"image/png","name":"../x","data":"AA=="}`: clean,
 		`{"t\u0079pe":"binary","media_type":"image/png","n\u0061me":"..\/x","data":"AA=="}`:               clean,
 		`{"type":"binary","media_type":"image/png","name":"../x","NAME":"y","data":"AA=="}`:               clean,
