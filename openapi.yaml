@@ -975,6 +975,7 @@ paths:
       tags: [manager, gateway, agents]
       summary: Get this description
       servers: *manager-gateway-agents
+      security: []
       responses:
         "200":
           description: The same on every service.

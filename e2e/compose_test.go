@@ -91,7 +91,7 @@ func composeStack(t *testing.T, settings ...string) (run func(program string, ar
 	t.Cleanup(destroy)
 	host := cliScript(t, harness.Root(), "scripts/engine.sh start "+composeEngine)
 	// BusyBox is all that the services need of Alpine, and all that this test needs in a sandbox.
-	images := cliScript(t, t.TempDir(), `mkdir -p bin && mkdir -m 1777 tmp && cp "$(command -v busybox)" bin/
+	images := cliScript(t, t.TempDir(), `mkdir bin; mkdir -m 1777 tmp; cp "$(command -v busybox)" bin/
 for applet in sh cat mkdir wget; do ln -s busybox bin/$applet; done
 tar -c . | docker import - toolserver-sandbox:latest >&2
 "$ROOT/scripts/base-images.sh"`, "DOCKER_HOST="+host, "ROOT="+harness.Root())

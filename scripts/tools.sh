@@ -11,7 +11,7 @@ set -euo pipefail
 sources='
 dockerd         docker.io           -                        -
 ip              iproute2            -                        -
-mmdebstrap      mmdebstrap          -                        -
+mmdebstrap      mmdebstrap,debian-archive-keyring  -         -
 chromium        chromium            -                        -
 pdftotext       poppler-utils       poppler                  -
 npm             npm                 nodejs                   -
@@ -34,8 +34,11 @@ python3         python3-ipykernel,python3-nbformat,python3-matplotlib,python3-pa
 
 present() {
 	if [[ $1 == python3 ]]; then
-		"${2:-python3}" -c 'import sys, importlib.util as u
+		python3 -c 'import sys, importlib.util as u
 sys.exit(not all(map(u.find_spec, ["ipykernel", "nbformat", "matplotlib", "pandas"])))' 2>/dev/null
+	elif [[ $1 == busybox ]]; then
+		# Tests make images of this one file, so it must be static.
+		command -v busybox >/dev/null && ! ldd "$(command -v busybox)" >/dev/null 2>&1
 	else
 		command -v "$1" >/dev/null
 	fi

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolserver/toolserver/agents"
-	"github.com/toolserver/toolserver/internal/tracing"
 )
 
 func init() { register(serverGroup, newAgentCommand) }
@@ -16,7 +15,7 @@ func newAgentCommand(g *globals) *cobra.Command {
 		Short:   "Serve the agents and the console",
 		Long:    "Serve the agents and the console. They reach the manager at TOOLSERVER_URL and the gateway at LLM_GATEWAY_URL.",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: traced("toolserver-agents", func(cmd *cobra.Command) error {
 			settings, err := agents.LoadSettings(g.configDir)
 			if err != nil {
 				return err
@@ -24,12 +23,7 @@ func newAgentCommand(g *globals) *cobra.Command {
 			if cmd.Flags().Changed("url") {
 				settings.ToolServerURL = g.url
 			}
-			stop, err := tracing.Setup(cmd.Context(), "toolserver-agents")
-			if err != nil {
-				return err
-			}
-			defer stop()
 			return agents.Run(cmd.Context(), settings, g.dataDir)
-		},
+		}),
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolserver/toolserver/gateway"
-	"github.com/toolserver/toolserver/internal/tracing"
 )
 
 func init() { register(serverGroup, newGatewayCommand) }
@@ -16,17 +15,12 @@ func newGatewayCommand(g *globals) *cobra.Command {
 		Long: `Serve OpenAI, Gemini, Bedrock and OpenAI-compatible servers behind one API, on port 8003.
 It starts with no credentials, and GET /models says what to set for each model.`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: traced("toolserver-gateway", func(cmd *cobra.Command) error {
 			settings, err := gateway.LoadSettings(g.configDir)
 			if err != nil {
 				return err
 			}
-			stop, err := tracing.Setup(cmd.Context(), "toolserver-gateway")
-			if err != nil {
-				return err
-			}
-			defer stop()
 			return gateway.Run(cmd.Context(), settings, g.dataDir)
-		},
+		}),
 	}
 }

@@ -20,12 +20,12 @@ func managerCommand(name, short string, run func(context.Context, settings.Setti
 			Use:   name,
 			Short: short,
 			Args:  cobra.NoArgs,
-			RunE: traced(name, func(ctx context.Context) error {
+			RunE: traced("toolserver-"+name, func(cmd *cobra.Command) error {
 				s, err := settings.Load(g.configDir)
 				if err != nil {
 					return err
 				}
-				return run(ctx, s, g.dataDir)
+				return run(cmd.Context(), s, g.dataDir)
 			}),
 		}
 	}

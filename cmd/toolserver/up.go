@@ -23,19 +23,19 @@ func newUpCommand(g *globals) *cobra.Command {
 		Use:   "up",
 		Short: "Run the manager, the gateway and the agents in one process",
 		Args:  cobra.NoArgs,
-		RunE:  traced("toolserver", func(ctx context.Context) error { return up(ctx, g) }),
+		RunE:  traced("toolserver", func(cmd *cobra.Command) error { return up(cmd.Context(), g) }),
 	}
 }
 
 // traced runs a service with tracing set up.
-func traced(service string, run func(context.Context) error) func(*cobra.Command, []string) error {
+func traced(service string, run func(*cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		stop, err := tracing.Setup(cmd.Context(), service)
 		if err != nil {
 			return err
 		}
 		defer stop()
-		return run(cmd.Context())
+		return run(cmd)
 	}
 }
 
