@@ -10,6 +10,7 @@ import { sessionsView } from "./sessions/view.js";
 import { toolsView } from "./tools/view.js";
 
 const healthEveryMs = 10_000;
+const troubleEveryMs = 2000;
 const themeStorage = "toolserver.theme";
 
 const pages = /** @type {const} */ ([
@@ -70,6 +71,11 @@ async function checkHealth() {
   banner.hidden = !trouble;
 }
 
+async function watchHealth() {
+  if (!document.hidden) await checkHealth();
+  setTimeout(watchHealth, banner.hidden ? healthEveryMs : troubleEveryMs);
+}
+
 /** Goes to the other theme. Coming back to the system's follows the system again. */
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -94,8 +100,7 @@ for (const type of /** @type {const} */ (["dragover", "drop"])) {
   addEventListener(type, (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
 }
 
-checkHealth();
-setInterval(() => document.hidden || checkHealth(), healthEveryMs);
+watchHealth();
 loadInto(main, "Connecting…", async () => {
   // This asks for the key if one is needed. A socket cannot tell why it was refused.
   await get("/sessions?limit=1").catch((error) => {

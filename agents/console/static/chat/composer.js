@@ -1,5 +1,5 @@
 import { get } from "../lib/api.js";
-import { filePicker, fill, fitHeight, h, keyed } from "../lib/dom.js";
+import { byTouch, filePicker, fill, fitHeight, h, keyed } from "../lib/dom.js";
 import { messageOf, visible } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { hrefOf } from "../lib/route.js";
@@ -89,7 +89,7 @@ export function composerView(onSend) {
     if (event.isComposing) return;
     if (event.key === "Escape" && conversation.busy) stop.click();
     // A phone's keyboard has no Shift+Enter, so there Enter breaks the line.
-    if (event.key !== "Enter" || event.shiftKey || matchMedia("(pointer: coarse)").matches) return;
+    if (event.key !== "Enter" || event.shiftKey || byTouch()) return;
     event.preventDefault();
     submit();
   });

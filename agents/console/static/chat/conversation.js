@@ -220,7 +220,7 @@ function advance(turn, event) {
     case "done":
     case "error":
       turn.state = event.state ?? "failed";
-      turn.usage = event.usage;
+      turn.usage = event.usage ?? { latency_ms: Date.now() - Date.parse(turn.started_at) };
       turn.error = event.type === "error" ? event : undefined;
       turn.asking = turn.running = undefined;
   }

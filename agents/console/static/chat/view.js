@@ -1,6 +1,6 @@
 import { request } from "../lib/api.js";
 import { ask } from "../lib/dialogs.js";
-import { acceptDrops, fill, followEnd, h, keyed, perFrame, setText } from "../lib/dom.js";
+import { acceptDrops, byTouch, fill, followEnd, h, keyed, perFrame, setText } from "../lib/dom.js";
 import { icon } from "../lib/icons.js";
 import { hrefOf, sessionHref } from "../lib/route.js";
 import { button, empty, iconButton, loading } from "../lib/widgets.js";
@@ -43,7 +43,7 @@ export function chatView() {
   const scroller = h("div", { class: "scroll" }, log);
   const toEnd = followEnd(scroller, log);
   const title = h("h2", { dir: "auto" });
-  const sandbox = h("a", { class: "button quiet", title: "Open this conversation's files and terminal" }, icon("sandbox"), h("span", { class: "wide" }, "Sandbox"));
+  const sandbox = h("a", { class: "button quiet", "aria-label": "Sandbox", title: "Open this conversation's files and terminal" }, icon("sandbox"), h("span", { class: "wide" }, "Sandbox"));
   const remove = iconButton("trash", "Delete the conversation", confirmDelete);
   const toggle = iconButton("inspector", "Inspector", () => setInspecting(inspector.element.hidden));
   const menu = iconButton("menu", "Conversations", () => (element.dataset.pane = "side"), "quiet narrow");
@@ -150,7 +150,7 @@ export function chatView() {
       if (!same) open(id, tenant);
       element.dataset.pane = "main";
       list.refresh();
-      if (!matchMedia("(pointer: coarse)").matches) composer.focus();
+      if (!byTouch()) composer.focus();
     },
   };
 }

@@ -26,7 +26,7 @@ export function showArguments(values) {
  */
 export function gistOf(values) {
   const all = Object.values(values);
-  const text = all.find((value) => typeof value === "string") ?? all.map((value) => JSON.stringify(value)).join(", ");
+  const text = [values.filepath, values.url, values.search_query, ...all].find((value) => typeof value === "string") ?? all.map((value) => JSON.stringify(value)).join(", ");
   const lines = text.slice(0, 2000).split("\n").map((line) => line.trim());
   return (lines.find((line) => line && !/^(import |from \S+ import |#)/.test(line)) ?? lines[0]).slice(0, 200);
 }

@@ -164,3 +164,6 @@ export function walkWithArrows(event) {
     next.focus();
   }
 }
+
+/** Whether the keyboard is likely to be on the screen, where focusing a field would cover half the page. */
+export const byTouch = () => matchMedia("(pointer: coarse)").matches;

@@ -3,6 +3,7 @@
 
 import { chunksOf, request, sessionPath } from "./api.js";
 import { codeBlock } from "./code.js";
+import { parseCSV } from "./csv.js";
 import { showLarge } from "./dialogs.js";
 import { h } from "./dom.js";
 import { bytes, count, visible } from "./format.js";
@@ -90,28 +91,6 @@ async function readStart(nodeId, path, limit) {
 export async function workspaceImage(nodeId, path) {
   const { content, whole } = await readStart(nodeId, path, maxImageBytes);
   return whole ? picture(content, visible(path)) : empty("file", "Too large to show", `The image is past ${bytes(maxImageBytes)}. Download it to see it.`);
-}
-
-/**
- * Splits the first rows of a CSV file, at whichever of comma, semicolon and tab its first line has most.
- * @param {string} text
- * @param {number} limit
- */
-export function parseCSV(text, limit) {
-  const [firstLine] = text.replace(/"[^"]*"/g, "").split(/[\r\n]/, 1);
-  const [mark] = [",", ";", "\t"].sort((a, b) => firstLine.split(b).length - firstLine.split(a).length);
-  const cells = new RegExp(`(?:"((?:[^"]|"")*)"|([^${mark}\r\n]*))(${mark}|\r\n?|\n|$)`, "gy");
-  /** @type {string[][]} */
-  const rows = [];
-  let row = [];
-  for (const [, quoted, plain, end] of text.matchAll(cells)) {
-    row.push(quoted?.replaceAll('""', '"') ?? plain);
-    if (end === mark) continue;
-    if (row.length > 1 || row[0]) rows.push(row);
-    if (rows.length === limit) break;
-    row = [];
-  }
-  return rows;
 }
 
 /**

@@ -28,7 +28,7 @@ function prompt(works) {
   return ask({
     title: "Enter your API key",
     body: [
-      h("p", {}, storedKey() ? "The server no longer accepts the saved key." : "This server needs a key.", " Its operator sets them in ", h("code", {}, "api_keys"), "."),
+      h("p", {}, storedKey() ? "The server no longer accepts the saved key." : "This server needs a key.", " It takes those listed in ", h("code", {}, "TOOLSERVER_API_KEYS"), "."),
       field("API key", input),
       h("label", { class: "check" }, remember, "Remember it on this device"),
     ],

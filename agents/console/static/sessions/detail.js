@@ -52,9 +52,9 @@ export function sessionDetail(nodeId, refresh) {
   ]).map(([name, label, make]) => ({ name, make, link: h("a", { href: sessionHref(nodeId, name) }, label), view: /** @type {Tab | undefined} */ (undefined) }));
   let current = tabs[0];
 
-  const close = button([icon("pause"), "Close"], () => change("/close_session"));
+  const close = button([icon("pause"), "Close"], () => change("/close_session").then(() => element.focus()));
   close.title = `Stop the sandbox. ${notCarried}`;
-  const reconnect = button([icon("play"), "Reconnect"], () => change("/reconnect_session"), "primary");
+  const reconnect = button([icon("play"), "Reconnect"], () => change("/reconnect_session").then(() => current.name === "terminal" || element.focus()), "primary");
   const fork = button([icon("fork"), "Fork"], async () => {
     const copy = await change("/fork_session");
     location.hash = sessionHref(copy.node_id);
@@ -68,9 +68,10 @@ export function sessionDetail(nodeId, refresh) {
   const chat = h("a", {}, "Open its conversation");
   const back = h("a", { class: "button quiet square narrow", href: hrefOf("sessions"), "aria-label": "All sessions" }, icon("back"));
   const body = h("div", { class: "tab" });
+  /** @type {HTMLElement} */
   const element = h(
     "section",
-    { class: "pane session" },
+    { class: "pane session", tabindex: -1 },
     h("header", { class: "bar" }, back, title, actions),
     h("div", { class: "about" }, state, about, h("span", {}, h("code", {}, `${shortId(nodeId)}…`), copyButton("Copy the node_id", () => nodeId)), chat),
     h("nav", { class: "tabs", "aria-label": "Parts of the session" }, tabs.map((tab) => tab.link)),
@@ -93,8 +94,9 @@ export function sessionDetail(nodeId, refresh) {
   function drawTab() {
     for (const tab of tabs) markCurrent(tab.link, tab === current);
     if (session.state !== "live") {
-      const next = session.resumes ? "Its next call starts it again, and so does Reconnect." : "Reconnect to use it again.";
-      return fill(body, empty("pause", "This session is closed", `The reason: ${session.reason}. ${next}`));
+      const next = session.resumes ? "Its next call starts it again, and so does Reconnect." : "Reconnect to use it again, or release it.";
+      const reason = session.reason?.replace(/^./, (first) => first.toUpperCase());
+      return fill(body, empty("pause", "This session is not running", `${reason}. ${next}`));
     }
     const view = (current.view ??= current.make(nodeId));
     fill(body, tabs.map((tab) => tab.view?.element));

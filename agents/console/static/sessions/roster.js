@@ -8,11 +8,12 @@ import { shortId } from "../lib/route.js";
 
 /**
  * Lists sessions, the newest first, each with the conversation that uses it. This wakes none.
+ * @param {boolean} withMemory Whether to ask each live one what it uses.
  * @returns {Promise<Listed[]>}
  */
-export async function listSessions() {
+export async function listSessions(withMemory) {
   /** @type {[{sessions: Session[]}, {sessions: ConversationInfo[]}]} */
-  const [{ sessions }, conversations] = await Promise.all([get("/manager/sessions?memory=true"), get("/sessions?limit=1000")]);
+  const [{ sessions }, conversations] = await Promise.all([get(`/manager/sessions?memory=${withMemory}`), get("/sessions?limit=1000")]);
   const users = new Map(conversations.sessions.map((conversation) => [conversation.node_id, conversation]));
   return sessions.map((session) => ({ ...session, conversation: users.get(session.node_id) })).reverse();
 }

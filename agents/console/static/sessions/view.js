@@ -84,6 +84,8 @@ export function sessionsView() {
     details.set(session.node_id, detail);
     detail.update(session);
     showPane(detail.element);
+    // The list may be long, and Tab should go on from here.
+    if (side.contains(document.activeElement)) detail.element.focus();
     detail.show(route.tab);
   }
 
@@ -92,7 +94,7 @@ export function sessionsView() {
     timer = setTimeout(tick, refreshEveryMs);
     const mine = ++asked;
     try {
-      const latest = await listSessions();
+      const latest = await listSessions(true);
       if (mine < answered) return;
       [answered, sessions] = [mine, latest];
     } catch (error) {

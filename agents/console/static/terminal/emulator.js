@@ -96,7 +96,8 @@ export class Emulator {
       case "I": return this.#tab(count);
       case "Z": return this.#tab(-count);
       case "J": return this.#eraseScreen(first);
-      case "K": return screen.eraseCells(first === 0 ? x : 0, first === 1 ? x + 1 : cols);
+      // top erases after a full line too, and must not lose its last character.
+      case "K": return (first !== 0 || !screen.wrapDue) && screen.eraseCells(first === 0 ? x : 0, first === 1 ? x + 1 : cols);
       case "X": return screen.eraseCells(x, x + count);
       case "@": return screen.insertCells(count);
       case "P": return screen.deleteCells(count);

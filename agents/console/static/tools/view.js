@@ -1,5 +1,5 @@
 import { get, post, sessionPath } from "../lib/api.js";
-import { fill, h, keyed, setText, walkWithArrows } from "../lib/dom.js";
+import { byTouch, fill, h, keyed, setText, walkWithArrows } from "../lib/dom.js";
 import { messageOf, visible } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { hrefOf, sessionHref, shortId } from "../lib/route.js";
@@ -45,7 +45,7 @@ function sessionPicker(onChange) {
   );
 
   async function refresh() {
-    sessions = await listSessions();
+    sessions = await listSessions(false);
     const session = chosen();
     fill(select, select.options[0], options(sessions));
     select.value = session ? shortId(session.node_id) : "";
@@ -68,7 +68,7 @@ function sessionPicker(onChange) {
     if (session.state !== "live") await post(sessionPath(session.node_id, "/reconnect_session"));
     return session.node_id;
   }
-  return { elements: [h("label", { class: "check" }, h("span", { class: "wide" }, "Run in"), select), open], refresh, nodeId };
+  return { elements: [h("label", { class: "check" }, h("span", { class: "wide" }, "Run in"), select), open], refresh, chosen, nodeId };
 }
 
 /** @returns {import("../lib/route.js").View} */
@@ -149,11 +149,16 @@ export function toolsView() {
   async function panelFor(name) {
     await loaded;
     let tool = [...listed, ...found].find((candidate) => candidate.name === name);
-    if (!tool && listed.length > 0) {
-      const { tools_json } = await post(sessionPath(await picker.nodeId(), "/get_json_schema_for_tools"), [name]);
+    if (listed.length === 0) {
+      refresh();
+      throw new Error("The tools could not be listed. Check that the manager is running.");
+    }
+    const session = picker.chosen();
+    if (!tool && session?.state === "live") {
+      const { tools_json } = await post(sessionPath(session.node_id, "/get_json_schema_for_tools"), [name]);
       tool = tools_json.map(fromSchema)[0];
     }
-    if (!tool) return empty("alert", "No such tool", "Pick another from the list, or choose the session in which it was registered.");
+    if (!tool) return empty("alert", "No such tool", "Pick another from the list, or choose a live session that has it.");
     const key = JSON.stringify([tool.name, tool.description, tool.inputSchema]);
     if (!panels.has(key)) panels.set(key, toolPanel(tool, { nodeId: picker.nodeId, ran: refresh }));
     return panels.get(key);
@@ -170,8 +175,11 @@ export function toolsView() {
       element.dataset.pane = name ? "main" : "side";
       setText(title, visible(name) || "Tools");
       draw();
-      if (name) loadInto(body, "Loading the tool…", () => panelFor(name));
-      else fill(body, nothing);
+      if (!name) return fill(body, nothing);
+      loadInto(body, "Loading the tool…", () => panelFor(name)).then(() => {
+        const first = body.querySelector("form")?.elements[0];
+        if (first instanceof HTMLElement && !byTouch() && document.activeElement !== search) first.focus();
+      });
     },
   };
 }

@@ -1,0 +1,36 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { parseCSV } from "./static/lib/csv.js";
+import { appendOutput, bytes, cost, duration, visible } from "./static/lib/format.js";
+
+test("figures round into the next unit", () => {
+  assert.deepEqual([0, 1023, 1536, 1048575, 4 << 20].map(bytes), ["0 B", "1023 B", "1.5 KiB", "1 MiB", "4 MiB"]);
+  assert.deepEqual([0.4, 999.6, 59_960, 119_600].map(duration), ["0 ms", "1.0 s", "1 min 0 s", "2 min 0 s"]);
+  assert.deepEqual([null, 0, 0.00000012, 0.00456, 1234.5].map(cost), ["no price", "$0", "$0.00000012", "$0.0046", "$1,234.50"]);
+});
+
+test("a name cannot pose as another", () => {
+  assert.equal(visible("año\u202egnp.exe\n"), "año\\u202egnp.exe\\u000a");
+});
+
+test("live output is the same wherever it is split", () => {
+  const output = "a\r\n10%\r50%\r\r100%\r\nb\n\n9\r10";
+  for (let first = 0; first <= output.length; first++) {
+    for (let second = first; second <= output.length; second++) {
+      const pieces = [output.slice(0, first), output.slice(first, second), output.slice(second)];
+      assert.equal(pieces.reduce(appendOutput, ""), "a\n100%\nb\n\n10");
+    }
+  }
+});
+
+test("CSV as people save it", () => {
+  for (const [text, want] of [
+    ["a,b\n1,\n\n", [["a", "b"], ["1", ""]]],
+    ['"a,x,y";b\r\n1,5;"two\r\n""lines"""', [["a,x,y", "b"], ["1,5", 'two\r\n"lines"']]],
+    ["a\tb\r1\t2", [["a", "b"], ["1", "2"]]],
+    ['size,b\n5" disk,"open', [["size", "b"], ['5" disk', '"open']]],
+    ["1\n2\n3\n4", [["1"], ["2"], ["3"]]],
+  ]) {
+    assert.deepEqual(parseCSV(text, 3), want);
+  }
+});
