@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/internal/splice"
+	"github.com/toolserver/toolserver/internal/store/mongotest"
+)
+
+// The second profile's tunnels go through the engine, as a remote engine's do.
+const faultSettings = `
+sandbox: {image: faults, pool_size: 1}
+profiles: {relayed: {runtime_class: runc}}
+node: {idling_close_minutes: 0.04}
+`
+
+const faultImage = `
+mkdir -p root/bin root/tmp
+cp "$(command -v busybox)" root/bin/
+for name in sh cat sleep md5sum touch; do ln -s busybox "root/bin/$name"; done
+tar -C root -c . | docker import --change 'ENV PATH=/bin' - faults
+`
+
+// faultRig is a manager with an engine and a MongoDB of its own, and a cable
+// that can be cut on each of its sides.
+type faultRig struct {
+	*testing.T
+	*harness.Server
+	mongod                       *mongotest.Server
+	toEngine, toMongo, toManager *faultCable
+	// users reaches the manager over its cable.
+	users                  *client.Client
+	engineName, engineHost string
+	soak                   bool
+	// successes counts the requests of all users that have succeeded.
+	successes atomic.Int64
+}
+
+func newFaultRig(t *testing.T) *faultRig {
+	harness.Binary(t)
+	r := &faultRig{T: t, mongod: mongotest.Start(t), engineName: fmt.Sprint("faults-", os.Getpid())}
+	t.Cleanup(func() { r.engine("destroy") })
+	r.engineHost = r.engine("start")
+	build := exec.Command("sh", "-ec", faultImage)
+	build.Dir, build.Env = t.TempDir(), append(harness.BaseEnv(), "DOCKER_HOST="+r.engineHost)
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("making the image from a static busybox: %v\n%s", err, output)
+	}
+	r.toEngine = newFaultCable(t, "unix", filepath.Join(t.TempDir(), "engine.sock"), strings.TrimPrefix(r.engineHost, "unix://"))
+	r.toMongo = newFaultCable(t, "tcp", "127.0.0.1:0", fmt.Sprint("127.0.0.1:", r.mongod.Port))
+	r.Server = harness.Start(t, harness.Options{
+		Files: map[string]string{"manager.yml": faultSettings},
+		Env:   []string{"DOCKER_HOST=unix://" + r.toEngine.address, "DB_URI=mongodb://" + r.toMongo.address, "EGRESS_ENABLED=false"},
+		// They go with the engine.
+		KeepSandboxes: true,
+	})
+	r.toManager = newFaultCable(t, "tcp", "127.0.0.1:0", strings.TrimPrefix(r.URL, "http://"))
+	r.users = client.New("http://"+r.toManager.address, "")
+	return r
+}
+
+func (r *faultRig) engine(action string) string {
+	r.Helper()
+	if (action == "kill" || action == "restart") && !r.soak {
+		// An engine that dies in the middle of a start can take a minute to come back. The
+		// short run lets it finish first, and the manager still loses it in the middle.
+		r.toEngine.unplugged.Store(true)
+		defer r.toEngine.unplugged.Store(false)
+		r.toEngine.cut()
+		time.Sleep(time.Second)
+	}
+	var complaint strings.Builder
+	script := exec.Command(filepath.Join(harness.Root(), "scripts", "engine.sh"), action, r.engineName)
+	script.Stderr = &complaint
+	output, err := script.Output()
+	if err != nil {
+		r.Fatalf("engine.sh %s: %v\n%s", action, err, &complaint)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+// faultCable passes connections on to a server.
+type faultCable struct {
+	address string
+	// unplugged refuses new connections.
+	unplugged atomic.Bool
+
+	mu   sync.Mutex
+	open map[net.Conn]func()
+}
+
+func newFaultCable(t *testing.T, network, address, server string) *faultCable {
+	listener, err := net.Listen(network, address)
+	harness.Must(t, err)
+	c := &faultCable{address: listener.Addr().String(), open: map[net.Conn]func(){}}
+	var carrying sync.WaitGroup
+	ctx, end := context.WithCancel(context.Background())
+	carrying.Go(func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			carrying.Go(func() { c.carry(ctx, near, network, server) })
+		}
+	})
+	t.Cleanup(func() {
+		listener.Close()
+		end()
+		carrying.Wait()
+	})
+	return c
+}
+
+func (c *faultCable) carry(ctx context.Context, near net.Conn, network, server string) {
+	defer near.Close()
+	if c.unplugged.Load() {
+		return
+	}
+	far, err := net.Dial(network, server)
+	if err != nil {
+		return
+	}
+	ctx, cut := context.WithCancel(ctx)
+	defer cut()
+	context.AfterFunc(ctx, func() {
+		near.Close()
+		far.Close()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.open, near)
+	})
+	c.mu.Lock()
+	c.open[near] = cut
+	c.mu.Unlock()
+	splice.Join(near, far)
+}
+
+// cut breaks the connections that are open now.
+func (c *faultCable) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, cut := range c.open {
+		cut()
+	}
+}
+
+func (c *faultCable) connections() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.open)
+}

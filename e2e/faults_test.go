@@ -1,0 +1,251 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/internal/store"
+)
+
+const faultUsers = 6
+
+// TestFaults keeps users at work while every part is killed and every
+// connection cut. It checks that:
+//   - every acknowledged write is there afterwards;
+//   - no call with an Idempotency-Key runs twice;
+//   - every request ends, with a result or a clear error;
+//   - no container, volume, image, record, goroutine or descriptor is left over.
+//
+// TOOLSERVER_SOAK, such as 30m, makes it go on that long. TOOLSERVER_SEED fixes
+// the order of the faults and the users' choices, though not how they interleave.
+func TestFaults(t *testing.T) {
+	length, err := time.ParseDuration(cmp.Or(os.Getenv("TOOLSERVER_SOAK"), "0s"))
+	harness.Must(t, err)
+	seed := uint64(1)
+	if chosen := os.Getenv("TOOLSERVER_SEED"); chosen != "" {
+		seed, err = strconv.ParseUint(chosen, 10, 64)
+		harness.Must(t, err)
+	} else if length > 0 {
+		seed = rand.Uint64N(1e9)
+	}
+	t.Logf("TOOLSERVER_SEED=%d", seed)
+
+	r := newFaultRig(t)
+	r.soak = length > 0
+	r.AwaitPool()
+	atRest, volumes := r.usage(), r.Docker("volume", "ls", "--quiet")
+	r.withUsers(seed, func() {
+		random := rand.New(rand.NewPCG(seed, 0))
+		r.inflict(random, length/2, r.faults(random), r.managerFaults(random))
+		// One manager lives through the second half, so that what it leaks adds up.
+		r.inflict(random, length/2, r.faults(random))
+	})
+	if t.Failed() {
+		return
+	}
+	r.releaseTheRest()
+	r.await("the manager holds no more than at its start", func() error { return r.usage().within(atRest) })
+	records, err := store.Open(t.Context(), store.Settings{URI: r.mongod.URI}, "", "manager")
+	harness.Must(t, err)
+	defer records.Close()
+	r.await("only the pool is left", func() error { return r.leftovers(records, 1) })
+	r.Stop()
+	harness.Must(t, r.leftovers(records, 0))
+	if now := r.Docker("volume", "ls", "--quiet"); now != volumes {
+		t.Errorf("the volumes were %q, and are %q", volumes, now)
+	}
+	if strings.Contains(r.Server.Log(), "panic") {
+		t.Error("the manager panicked")
+	}
+}
+
+func (r *faultRig) withUsers(seed uint64, meanwhile func()) {
+	until, stop := context.WithCancel(r.Context())
+	var working sync.WaitGroup
+	var users []*faultUser
+	for i := range faultUsers {
+		u := &faultUser{faultRig: r, random: rand.New(rand.NewPCG(seed, uint64(i+1))), profile: []string{"", "relayed"}[i%2], tally: map[string]int{}}
+		users = append(users, u)
+		working.Go(func() { u.work(until) })
+	}
+	defer func() {
+		stop()
+		working.Wait()
+		total := map[string]int{}
+		for _, u := range users {
+			for what, count := range u.tally {
+				total[what] += count
+			}
+		}
+		r.Logf("%v", total)
+		if total["calls checked"] == 0 || total["files checked"] == 0 || total["requests cut off"] == 0 {
+			r.Error("the users did too little, or met no fault")
+		}
+	}()
+	meanwhile()
+}
+
+type faultSet map[string]func()
+
+func faultPause(random *rand.Rand, most time.Duration) {
+	time.Sleep(time.Duration(random.Int64N(int64(most))))
+}
+
+func (r *faultRig) faults(random *rand.Rand) faultSet {
+	// Several times over, to meet a request at a bad moment.
+	often := func(fault func()) func() {
+		return func() {
+			for range 4 {
+				fault()
+				faultPause(random, 400*time.Millisecond)
+			}
+		}
+	}
+	return faultSet{
+		"kill the engine": func() {
+			r.engine("kill")
+			faultPause(random, time.Second)
+			r.engine("start")
+		},
+		"restart the engine": func() { r.engine("restart") },
+		"kill MongoDB": func() {
+			r.mongod.Kill()
+			faultPause(random, time.Second)
+			r.mongod.Restart()
+		},
+		"kill nodes":         often(func() { r.killNode(random) }),
+		"cut off the users":  often(r.toManager.cut),
+		"cut off the engine": often(r.toEngine.cut),
+		"cut off MongoDB":    often(r.toMongo.cut),
+	}
+}
+
+func (r *faultRig) managerFaults(random *rand.Rand) faultSet {
+	return faultSet{
+		"restart the manager": r.Restart,
+		"kill the manager": func() {
+			r.Kill()
+			faultPause(random, time.Second)
+			r.Restart()
+		},
+		"kill everything": func() {
+			r.Kill()
+			r.mongod.Kill()
+			r.engine("kill")
+			r.mongod.Restart()
+			r.engine("start")
+			r.Restart()
+		},
+	}
+}
+
+func (r *faultRig) killNode(random *rand.Rand) {
+	if running := strings.Fields(r.Docker("ps", "--quiet")); len(running) > 0 {
+		// It may have stopped by itself meanwhile.
+		exec.Command("docker", "--host", r.engineHost, "kill", running[random.IntN(len(running))]).Run()
+	}
+}
+
+// inflict goes through all the faults in a random order, at least once, until length has passed.
+func (r *faultRig) inflict(random *rand.Rand, length time.Duration, sets ...faultSet) {
+	all := faultSet{}
+	for _, set := range sets {
+		maps.Copy(all, set)
+	}
+	names := slices.Sorted(maps.Keys(all))
+	for i, began := 0, time.Now(); (i < len(names) || time.Since(began) < length) && !r.Failed(); i++ {
+		if i%len(names) == 0 {
+			random.Shuffle(len(names), func(a, b int) { names[a], names[b] = names[b], names[a] })
+		}
+		// Each fault meets users at work, however slow the machine is.
+		enough := r.successes.Load() + 10 + random.Int64N(30)
+		harness.Eventually(r.T, "the users are at work again", func() bool { return r.successes.Load() >= enough || r.Failed() })
+		r.Logf("%s %s", time.Now().Format("15:04:05.000"), names[i%len(names)])
+		all[names[i%len(names)]]()
+	}
+}
+
+// await is Eventually that says what was still wrong.
+func (r *faultRig) await(what string, check func() error) {
+	r.Helper()
+	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(250 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			r.Fatalf("gave up waiting until %s: %v", what, err)
+		}
+	}
+}
+
+// releaseTheRest deletes the snapshots, and the sessions whose making was never acknowledged.
+func (r *faultRig) releaseTheRest() {
+	r.await("the rest is released", func() error {
+		sessions, err := r.Client.Sessions(r.Context(), false)
+		for _, left := range sessions {
+			err = cmp.Or(r.Client.Session(left.NodeID).Release(r.Context()), err)
+		}
+		snapshots, listErr := r.Client.Snapshots(r.Context())
+		for _, left := range snapshots {
+			err = cmp.Or(r.Client.DeleteSnapshot(r.Context(), left.Name), err)
+		}
+		return cmp.Or(err, listErr)
+	})
+	r.users.Close()
+}
+
+func (r *faultRig) leftovers(records store.Store, pooled int) error {
+	links, _ := filepath.Glob(filepath.Join(r.DataDir, "links", "*"))
+	found := map[string][]string{
+		"containers": strings.Fields(r.Docker("ps", "--all", "--format={{.Names}}/{{.State}}")), "images": r.Images(), "socket folders": links,
+	}
+	for _, collection := range []string{"sessions", "snapshots", "managers"} {
+		docs, err := records.List(r.Context(), collection, store.Query{})
+		harness.Must(r.T, err)
+		for _, doc := range docs {
+			found[collection] = append(found[collection], string(doc.Data))
+		}
+	}
+	for kind, want := range map[string]int{"containers": pooled, "socket folders": pooled, "sessions": pooled, "managers": pooled, "images": 0, "snapshots": 0} {
+		if len(found[kind]) != want {
+			return fmt.Errorf("want %d %s, and found %v", want, kind, found)
+		}
+	}
+	return nil
+}
+
+// faultUsage is what the manager holds, apart from its libraries' idle connections.
+type faultUsage struct{ goroutines, descriptors, engineConnections int }
+
+func (r *faultRig) usage() faultUsage {
+	r.Client.Close()
+	metrics := harness.Send(r.T, r.Client, "GET /metrics", "").Want(r.T, 200).Body
+	gauge := func(name string) int {
+		value, err := strconv.Atoi(regexp.MustCompile(`(?m)^` + name + ` (.*)`).FindStringSubmatch(metrics)[1])
+		harness.Must(r.T, err)
+		return value
+	}
+	toEngine := r.toEngine.connections()
+	return faultUsage{gauge("go_goroutines") - 2*toEngine, gauge("process_open_fds") - toEngine - r.toMongo.connections(), toEngine}
+}
+
+func (u faultUsage) within(start faultUsage) error {
+	// The pooled node's tunnel may keep one more idle stream. Docker's client keeps six idle connections, and one for events.
+	if u.goroutines > start.goroutines+2 || u.descriptors > start.descriptors || u.engineConnections > 7 {
+		return fmt.Errorf("it had %+v, and has %+v", start, u)
+	}
+	return nil
+}
