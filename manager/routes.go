@@ -6,6 +6,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/toolserver/toolserver"
 	"github.com/toolserver/toolserver/internal/httpjson"
 	"github.com/toolserver/toolserver/protocol"
 )
@@ -16,7 +17,7 @@ const sessionPrefix = "/sessions/:node_id"
 func init() { gin.SetMode(gin.ReleaseMode) }
 
 func isPublic(r *http.Request) bool {
-	return r.URL.Path == "/alive" || r.URL.Path == "/health" || r.URL.Path == "/" && opensConsole(r)
+	return r.URL.Path == "/alive" || r.URL.Path == "/health" || r.URL.Path == "/openapi.yaml" || r.URL.Path == "/" && opensConsole(r)
 }
 
 func opensConsole(r *http.Request) bool {
@@ -34,6 +35,7 @@ func (m *Manager) routes() http.Handler {
 	}))
 
 	router.GET("/alive", answer(func(*gin.Context) (any, error) { return "alive", nil }))
+	router.GET("/openapi.yaml", gin.WrapF(toolserver.ServeOpenAPI))
 	router.GET("/metrics", m.metrics.serve)
 	router.GET("/sessions", answer(m.listSessions))
 	router.GET(sessionPrefix, answer(m.describeSession))
