@@ -39,6 +39,8 @@ class Stream(OutStream):
     # started the thread, and that cell has had its reply.
     parent_header: Any = None
     unsent = 0
+    # Whether text has come since the thread that runs cells last flushed.
+    dirty = False
     # The process and thread that run cells, once the descriptor is captured.
     owner = (0, 0)
 
@@ -61,16 +63,15 @@ class Stream(OutStream):
             self.send(self.decoder.decode(data))
             return bool(data)
 
-    def catch_up(self) -> None:
-        """Puts what a child has written ahead of what the cell writes next."""
-        if self.owner == (os.getpid(), threading.get_ident()):
-            self.drain()
+    def in_cell(self) -> bool:
+        return self.owner == (os.getpid(), threading.get_ident())
 
     def send(self, text: str) -> None:
         """Sends text in bounded pieces, and makes a flood wait for its reader."""
         for start in range(0, len(text), CHUNK):
             piece = text[start : start + CHUNK]
             super().write(piece)
+            self.dirty = True
             self.unsent += len(piece)
             if self.unsent >= CHUNK:
                 self.unsent = 0
@@ -79,12 +80,19 @@ class Stream(OutStream):
     def write(self, text: str) -> int:
         if not isinstance(text, str):
             raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        self.catch_up()
+        if self.in_cell():
+            # What a child has written goes ahead of what the cell writes next.
+            self.drain()
         self.send(text)
         return len(text)
 
     def flush(self) -> None:
-        self.catch_up()
+        if self.in_cell():
+            self.drain()
+            # The kernel flushes many times for each cell, and each is a trip to another thread.
+            if not self.dirty:
+                return
+            self.dirty = False
         super().flush()
 
     def fileno(self) -> int:
@@ -172,6 +180,9 @@ def main() -> None:
     bound_messages(app.session)
     app.initialize([])
 
+    # ipykernel pauses so that output arrives before the reply. The node waits for both.
+    app.kernel._execute_sleep = 0
+
     # A !command gets a terminal, where a prompt would wait for ever.
     system = zmqshell.system
     zmqshell.system = lambda command: system("exec </dev/null; " + command)
@@ -183,6 +194,8 @@ def main() -> None:
     for stream in streams:
         stream.capture()
         app.shell.events.register("post_execute", stream.end_cell)
+    # Loads the formatters, which the first cell with a value would wait for.
+    app.shell.display_formatter.format(0)
     threading.Thread(target=watch, args=(streams,), daemon=True).start()
     os.write(LINK, b"\n")
     app.start()
