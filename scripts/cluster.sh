@@ -6,11 +6,11 @@
 #   cluster.sh load IMAGE    copy an image from Docker into it
 #   cluster.sh down PROGRAM  kill one of its programs, such as kube-apiserver or kubelet
 #   cluster.sh up PROGRAM    let that program run again
-#   cluster.sh destroy       delete the images and logs that are kept between runs
 #
 # Commands get KUBECONFIG, an administrator's. The cluster has its own mount, process, network,
 # IPC, host name and cgroup namespaces, sees the kernel's settings read-only, and has no route
-# out. It has no DNS or kube-proxy, and nothing in it enforces a NetworkPolicy.
+# out. It has no DNS or kube-proxy, and nothing in it enforces a NetworkPolicy. Only its
+# logs outlast it, in /var/lib/toolserver/cluster/log.
 set -euo pipefail
 scripts=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=scripts/env.sh
@@ -34,12 +34,7 @@ ctr() {
 }
 
 load() {
-	local id
-	id=$(docker image inspect --format '{{.Id}}' "$1")
-	if [[ $(ctr images list | grep -cE "^(docker.io/library/$1|$id) ") != 2 || $(cat "$data/loaded/$1" 2>/dev/null) != "$id" ]]; then
-		docker save "$1" | ctr images import - >/dev/null
-		echo "$id" >"$data/loaded/$1"
-	fi
+	docker save "$1" | ctr images import - >/dev/null
 }
 
 # A pod's first container only has to stay alive.
@@ -99,6 +94,10 @@ await() {
 	done
 }
 
+untainted() {
+	[[ -z $(inside --net kubectl get node/machine --output 'jsonpath={.spec.taints}') ]]
+}
+
 lock() {
 	if [[ $EUID != 0 ]]; then
 		echo "The test cluster needs root." >&2
@@ -114,7 +113,7 @@ lock() {
 run() {
 	"$scripts/tools.sh" dockerd ip busybox openssl etcd kubectl kube-apiserver host-local
 	rm -rf "$state" "$data/log"
-	mkdir -p "$state/down" "$data"/{log,loaded,lib}
+	mkdir -p "$state/down" "$data/log"
 	cgroups >"$state/cgroups"
 	setpriv --pdeathsig KILL unshare --mount --propagation private --pid --net --ipc --uts --kill-child --mount-proc \
 		"$scripts/cluster/machine.sh" "$data" </dev/null >"$data/log/machine.log" 2>&1 9>&- &
@@ -127,6 +126,7 @@ run() {
 	await "API server" inside --net kubectl get --raw /readyz
 	await "storage class" inside --net kubectl apply --filename "$scripts/cluster/storage.yaml"
 	await "kubelet" inside --net kubectl wait node/machine --for condition=Ready --timeout 2s
+	await "machine to take pods" untainted
 	await "controllers" inside --net kubectl get serviceaccount default
 	inside --net "$@" 9>&-
 }
@@ -137,7 +137,6 @@ exec) inside --net "${@:2}" ;;
 load) load "$2" ;;
 down) touch "$state/down/$2" && inside --mount --pid sh -c "kill -KILL $(<"$state/$2.pid")" ;;
 up) rm -f "$state/down/$2" ;;
-destroy) lock; rm -rf "$data" ;;
 *)
 	sed -n '2,/^set /s/^# \{0,1\}//p' "$0" >&2
 	exit 2

@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -92,11 +93,17 @@ func openPort(ctx context.Context, keys string) (net.Listener, error) {
 }
 
 func install() error {
-	program, err := os.ReadFile("/proc/self/exe")
+	program, err := os.Open("/proc/self/exe")
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(protocol.NodeDir+"/node", program, 0o755)
+	defer program.Close()
+	installed, err := os.OpenFile(protocol.NodeDir+"/node", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o755)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(installed, program)
+	return errors.Join(err, installed.Close())
 }
 
 func relay(sandboxID string) error {

@@ -31,12 +31,10 @@ private_folders() {
 	local data=$1
 	awk '$2 ~ "^/(run|var/lib)/" && index(data "/", $2 "/") != 1 { print $2 }' data="$data" /proc/mounts | sort -r | xargs -r -n 1 umount -l
 	mount -t tmpfs tmpfs /run
-	mkdir -p /run/cluster "$data"/run/{kubelet,volumes,cni} "$data"/lib/{kubelet,cni} /tmp/hostpath_pv
+	mkdir -p /run/cluster "$data"/run/{lib,volumes} /tmp/hostpath_pv
 	mount --bind "$data" /run/cluster
-	mount --bind /run/cluster/lib /var/lib
+	mount --bind /run/cluster/run/lib /var/lib
 	mount --bind /run/cluster/log /var/log
-	mount --bind /run/cluster/run/kubelet /var/lib/kubelet
-	mount --bind /run/cluster/run/cni /var/lib/cni
 	mount --bind /run/cluster/run/volumes /tmp/hostpath_pv
 }
 
@@ -126,6 +124,7 @@ until kubectl --kubeconfig admin.kubeconfig get --raw /readyz >/dev/null 2>&1; d
 done
 keep kube-scheduler --kubeconfig admin.kubeconfig --leader-elect=false --secure-port 0
 keep kube-controller-manager --kubeconfig admin.kubeconfig --leader-elect=false --secure-port 0 --root-ca-file api.crt \
-	--service-account-private-key-file api.key --enable-hostpath-provisioner --flex-volume-plugin-dir /run/volume-plugins
+	--service-account-private-key-file api.key --enable-hostpath-provisioner --pvclaimbinder-sync-period 1s \
+	--flex-volume-plugin-dir /run/volume-plugins
 keep kubelet --kubeconfig admin.kubeconfig --config "$here/kubelet.yaml" --node-ip "$api"
 wait

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/toolserver/toolserver/internal/mutualtls"
 	"github.com/toolserver/toolserver/internal/store"
 	"github.com/toolserver/toolserver/manager/sandbox"
@@ -24,6 +26,8 @@ const (
 	connectTimeout = 2 * time.Second
 	// knockEvery is how often a starting pod's port is tried. The kubelet would report the start up to a second late.
 	knockEvery = 50 * time.Millisecond
+	// unreachableAfter is how long the network has to catch up with a pod that runs.
+	unreachableAfter = 15 * time.Second
 )
 
 func loadKey(ctx context.Context, records store.Store) (ed25519.PrivateKey, error) {
@@ -60,7 +64,8 @@ func (r *Runtime) Dial(ctx context.Context, spec sandbox.Spec) (net.Conn, error)
 		}
 	}
 	var knocked error
-	for began := time.Now(); ctx.Err() == nil; {
+	began := time.Now()
+	for runningSince := began; ctx.Err() == nil; {
 		pod, err := r.findPod(ctx, spec.ID)
 		if err == nil {
 			err = failureOf(pod)
@@ -70,6 +75,11 @@ func (r *Runtime) Dial(ctx context.Context, spec sandbox.Spec) (net.Conn, error)
 		}
 		if reason := lackOfRoom(pod); reason != "" && time.Since(began) >= r.options.Settings.SchedulingWait.Duration() {
 			return nil, errors.New("the pod cannot be scheduled: " + reason)
+		}
+		if pod.Status.Phase != corev1.PodRunning {
+			runningSince = time.Now()
+		} else if knocked != nil && time.Since(runningSince) >= unreachableAfter {
+			return nil, fmt.Errorf("the pod on %s cannot be reached, so that machine is lost, or the network keeps this manager from the pods: %w", pod.Spec.NodeName, knocked)
 		}
 		var conn net.Conn
 		if conn, knocked = knockUntil(ctx, changed, pod.Status.PodIP, config); knocked == nil {

@@ -19,8 +19,7 @@ import (
 const (
 	sandboxContainer = "sandbox"
 	installContainer = "install-node"
-	// installMemory holds the node's program twice over, as it is copied.
-	installMemory = 128 << 20
+	installMemory    = 128 << 20
 )
 
 func (r *Runtime) meta(id string) metav1.ObjectMeta {

@@ -68,7 +68,7 @@ func failureOf(pod *corev1.Pod) error {
 func lackOfRoom(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable &&
-			pod.Status.NominatedNodeName == "" && !strings.Contains(condition.Message, "unbound immediate PersistentVolumeClaims") {
+			pod.Status.NominatedNodeName == "" && !strings.Contains(strings.ToLower(condition.Message), "persistentvolumeclaim") {
 			return condition.Message
 		}
 	}
