@@ -27,8 +27,14 @@ go_paths() {
 	local root cache compiled
 	root=$(go env GOROOT)
 	cache=$(go env GOCACHE)
-	printf '%s\n' "$root"/{VERSION,go.env,bin,pkg,src}
-	go list -deps -f '{{with .Module}}{{if not .Main}}{{.GoMod}}{{end}}{{end}}' ./cmd/... | sed 'p; s/\.mod$/.zip/'
+	printf '%s\n' "$root"/{VERSION,go.env,bin,pkg}
+	find "$root/src" \( -name testdata -o -path "$root/src/cmd" \) -prune -o -type f ! -name '*_test.go' -print
+	# Whole modules would be several times as large as the files that the build reads.
+	# shellcheck disable=SC2016 # the template's variables
+	go list -deps -f '{{if and .Module (not .Module.Main)}}{{.Module.GoMod}}{{$dir := .Dir}}
+		{{- range .GoFiles}}{{printf "\n%s/%s" $dir .}}{{end}}{{range .SFiles}}{{printf "\n%s/%s" $dir .}}{{end}}
+		{{- range .HFiles}}{{printf "\n%s/%s" $dir .}}{{end}}{{range .EmbedFiles}}{{printf "\n%s/%s" $dir .}}{{end}}{{end}}' ./cmd/... |
+		sed '/\/@v\/.*\.mod$/ { p; s/\.mod$/.ziphash/; }'
 	compiled=$(go list -deps -export -f '{{if not (and .Module .Module.Main)}}{{.Export}}{{end}}' ./cmd/... | grep .)
 	echo "$compiled"
 	# An entry that ends in -a names, by its hash, the file that a step of the build made.

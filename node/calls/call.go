@@ -15,7 +15,10 @@ import (
 	"github.com/toolserver/toolserver/protocol"
 )
 
-var errCancelled = errors.New("the call was cancelled")
+var (
+	errCancelled = errors.New("the call was cancelled")
+	errClosed    = errors.New("the call was interrupted, since its sandbox was stopped; it may have run in part")
+)
 
 // call is one run of a tool.
 type call struct {
@@ -65,7 +68,9 @@ func (c *call) run(ctx context.Context, arguments json.RawMessage) (reply tool.R
 		}
 	}()
 	value, err := c.tool.Run(ctx, arguments)
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+	// A tool cannot tell a stop from a cancel, so its own words would mislead.
+	stopped := err != nil && errors.Is(context.Cause(ctx), errClosed)
+	if stopped || ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		err = context.Cause(ctx)
 		if display := c.progress.display(); display != "" {
 			err = fmt.Errorf("%w. Its output so far:\n%s", err, display)

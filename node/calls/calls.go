@@ -94,7 +94,7 @@ func (c *Calls) Close() error {
 	c.mu.Lock()
 	c.closed = true
 	for _, running := range c.byID {
-		running.cancel(errors.New("the session was closed, so the call was interrupted; it may have run in part"))
+		running.cancel(errClosed)
 	}
 	c.mu.Unlock()
 	c.workers.Wait()

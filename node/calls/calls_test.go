@@ -135,9 +135,13 @@ func TestCancelling(t *testing.T) {
 
 func TestClosingInterruptsCallsAndStartsNoMore(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
-		next := followUp(f.expect(request("work", job{Seconds: 100}), 30*second, 450, ""))
+		f.add(tool.New(tool.Spec{Name: "wordy"}, func(ctx context.Context, j job) (any, error) {
+			f.work(ctx, j)
+			return nil, &tool.Failure{Detail: "it was cancelled"}
+		}))
+		next := followUp(f.expect(request("wordy", job{Print: "so far", Seconds: 100}), 30*second, 450, ""))
 		time.AfterFunc(second, func() { f.Close() })
-		f.expect(next, second, 500, "the session was closed")
+		f.expect(next, second, 500, `interrupted, since its sandbox was stopped; it may have run in part. Its output so far:\nso far`)
 		f.expect(request("work", job{}), 0, 503, "did not run")
 		f.expectRuns(1)
 	})

@@ -288,7 +288,9 @@ func TestCellsTakeTurns(t *testing.T) {
 			}
 		})
 	}
-	callers.Wait()
+	if callers.Wait(); t.Failed() {
+		return
+	}
 
 	running := make(chan struct{})
 	callers.Go(func() {
