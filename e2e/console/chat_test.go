@@ -1,0 +1,217 @@
+package console
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/e2e/scripted"
+)
+
+const salesCSV = `month,north,south
+Jan,42,31
+Feb,45,33
+Mar,51,32
+Apr,49,38
+May,58,41
+Jun,64,47
+Jul,61,55
+Aug,66,62
+`
+
+const chartCode = `import pandas as pd
+import matplotlib.pyplot as plt
+
+sales = pd.read_csv("sales.csv", index_col="month")
+ax = sales.plot.bar(figsize=(7.2, 2.9), rot=0, width=0.75, color=["#0f766e", "#a695ea"], xlabel="")
+ax.set_title("Revenue by region ($k)", loc="left")
+ax.spines[["top", "right"]].set_visible(False)
+ax.legend(frameon=False, ncols=2)
+plt.show()`
+
+const chartAnswer = "**North** leads in every month, but **South** is catching up: it doubled from January to August, " +
+	"and the gap shrank from a peak of $19k in March to $4k."
+
+func TestACSVBecomesAChart(t *testing.T) {
+	p := visit(t, "chat")
+	p.see(".log", "What shall we work on?")
+	p.look("chat-empty")
+	file := filepath.Join(t.TempDir(), "sales.csv")
+	harness.Must(t, os.WriteFile(file, []byte(salesCSV), 0o600))
+	p.do(chromedp.SetUploadFiles(chromedp.CSS(".composer input[type=file]"), []string{file}))
+	p.see(".composer button.chip", "sales.csv", "98 B")
+
+	peek := scripted.Shell("head -n 3 sales.csv")
+	peek.Text = "I'll look at the columns first."
+	answered := make(chan struct{})
+	p.say("Chart revenue by region. Which one is growing faster?", peek,
+		scripted.Use("PythonNotebook_execute_cell", harness.Args{"code": chartCode}), scripted.Reply{Text: chartAnswer, Until: answered})
+	p.see(".turn[data-state=running] .prose strong", "North", "South")
+	close(answered)
+
+	whole := func() {
+		t.Helper()
+		p.see(".turn[data-state=done]", "sales.csv", "I'll look at the columns first.", "head -n 3 sales.csv", "$19k in March", "3,300 tokens")
+		p.until("the chart shows", `() => shown(".turn figure img")[0]?.naturalWidth > 400`)
+		p.see(".inspector", "3,000", "300", "0 of 3", "1,000 in · 100 out · $0.0", "1 figure")
+		p.seeCount(".inspector .span.model", 3)
+		p.seeCount(".inspector .span.tool", 2)
+		p.seeCount(".composer .chip", 0)
+		p.see(".side [aria-current]", "Chart revenue by region")
+	}
+	whole()
+	p.do(chromedp.Reload())
+	whole()
+	p.click("shell_command_executor")
+	p.see(".inspector [open]", "Jan,42,31", "exit code: 0")
+	p.look("chat")
+
+	p.click("sales.csv")
+	p.see("table", "month", "Aug")
+	p.look("chat-file")
+	p.press(kb.Escape)
+
+	p.resize(375, 720)
+	p.seeCount(".inspector, .side", 0)
+	p.look("phone-chat")
+	p.click("Inspector")
+	p.see(".inspector", "3,000")
+	p.look("phone-inspector")
+	p.click("Close the inspector")
+	p.click("Conversations")
+	p.look("phone-conversations")
+	p.click("Chart revenue")
+	p.click("Sandbox")
+	p.see(".workspace", "sales.csv", "python_notebook.ipynb")
+
+	sandbox := evaluate[string](p, "() => location.href")
+	p.click("Chat")
+	p.click("Delete the conversation")
+	p.click("Delete")
+	p.see(".log", "What shall we work on?")
+	p.do(chromedp.Navigate(sandbox))
+	p.see(".pane", "No such session")
+}
+
+func TestStopAndRejoin(t *testing.T) {
+	p := visit(t, "chat")
+	p.say("Run the long job", scripted.Shell(`echo started; printf '10%%\r'; printf '%s%%\n' $((7*8)); sleep 600`))
+	p.see(".call .live", "started\n56%")
+	p.look("chat-running")
+	p.do(chromedp.Reload())
+	p.see(".call .live", "started\n56%")
+	p.click("Stop")
+	p.see(".turn[data-state=stopped]", "Stopped.")
+
+	p.say("Think for ever", scripted.Reply{Text: "Let me think about", Until: make(chan struct{})})
+	p.see(".turn[data-state=running]", "Let me think about")
+	p.press(kb.Escape)
+	p.seeCount(".turn[data-state=stopped]", 2)
+	p.see(".turn:last-child", "Let me think about", "Stopped.")
+
+	p.say("Still there?")
+	p.see(".turn[data-state=done]", "You said: Still there?")
+}
+
+func TestModelsThatMisbehave(t *testing.T) {
+	p := visit(t, "chat")
+	p.say("Loop for ever", scripted.Use("add", harness.Args{"a": 1, "b": 2}))
+	p.see(".turn[data-state=done]", "still wanted to call tools after 6 rounds")
+	p.seeCount(".call[data-state=done]", 5)
+	p.seeCount(".span.model", 6)
+
+	p.say("Break the arguments", scripted.Reply{Calls: []scripted.Call{{Name: "add", Arguments: `{"a": 1,` + markup}, {Name: "no_such_tool", Arguments: "{}"}}},
+		scripted.Say("I could not."))
+	p.see(".turn:last-child[data-state=done]", "I could not.")
+	p.seeCount(".call[data-state=failed]", 2)
+	p.click("add")
+	p.see(".inspector [open]", `{"a": 1,`+markup, "not a valid JSON object")
+
+	p.say("Fail once", scripted.Reply{Status: 400, Text: "The provider says no " + markup})
+	p.see(".turn[data-state=failed]", "The provider says no "+markup)
+	p.look("chat-failures")
+	replies.Delete("Fail once")
+	p.click("Try again")
+	p.see(".turn:last-child[data-state=done]", "You said: Fail once")
+	p.seeNoInjection()
+}
+
+func TestWhatAModelSaysStaysText(t *testing.T) {
+	elsewhere := trap(t)
+	p := visit(t, "chat")
+	name := markup + "\u202egnp.csv"
+	p.drop(".chat .pane", name, "a,b\n"+markup+",2\n")
+	p.see(".composer button.chip", markup+`\u202egnp.csv`)
+
+	drawing := `<svg xmlns="http://www.w3.org/2000/svg" width="90" height="40" onload="fetch('` + elsewhere + `')"><image href="` + elsewhere + `/a.png"/><circle cx="45" cy="20" r="15" fill="teal"/></svg>`
+	p.say(markup, scripted.Use("FileSystemEnv_write_to_file", harness.Args{"filepath": "drawing.svg", "content": drawing}), scripted.Say(strings.Join([]string{
+		"## Findings", `<script>document.title = 1</script> ` + markup, `<iframe src="` + elsewhere + `"></iframe>`,
+		"![remote](" + elsewhere + "/leak.png) [run](javascript:document.title=1) [the file](drawing.svg.txt) and `code`", "![local](drawing.svg)",
+		"- one\n- two", "| a | b |\n|---|--:|\n| " + markup + " | 2 |", "```python\nif x > 1:  # why\n    print(\"" + markup + "\")\n```",
+	}, "\n\n")))
+	p.see(".turn[data-state=done] .prose", "<script>document.title = 1</script> "+markup, "<iframe")
+	p.see(".prose td", markup)
+	p.see(".prose .code .string", markup)
+	p.see(".side [aria-current]", markup)
+	p.until("the workspace's image shows", `() => shown(".prose img")[0]?.naturalWidth === 90`)
+	links := evaluate[[]string](p, `() => [...shown(".prose a").filter((a) => !a.innerText.startsWith("http")).map((a) => a.href), ...shown(".prose img").map((img) => img.src.slice(0, 5))]`)
+	if got, want := strings.Join(links, " "), elsewhere+"/leak.png data:"; got != want {
+		t.Errorf("the links and images are %q, want %q", got, want)
+	}
+	p.look("chat-markdown")
+	p.click(markup + `\u202e`)
+	p.see("td", markup)
+	p.seeNoInjection()
+}
+
+func TestRefusedMessagesKeepTheDraft(t *testing.T) {
+	p := visit(t, "chat")
+	p.see("select[aria-label=Model]", "gemini")
+	greyed := evaluate[string](p, `() => [...document.querySelectorAll("option:disabled")].map((option) => option.text).join()`)
+	if !strings.Contains(greyed, "GOOGLE_API_KEY") || strings.Contains(greyed, "openai") {
+		t.Errorf("the greyed models are %q", greyed)
+	}
+	p.say("  ")
+	p.see(".composer [role=alert]", "The message is empty")
+	long := strings.Repeat("é", 2049)
+	p.say(long)
+	p.see(".composer [role=alert]", "past the limit")
+	p.until("the draft is back", `(selector, text) => shown(selector)[0].value === text`, composer, long)
+
+	p.choose("select[aria-label=Model]", "openai")
+	p.click("Cache")
+	for _, hits := range []string{"0 of 1", "1 of 1"} {
+		p.click("New chat")
+		p.see(".log", "What shall we work on?")
+		p.say("Say it again")
+		p.see(".turn[data-state=done]", "You said: Say it again")
+		p.see(".totals", hits)
+	}
+
+	p.do(chromedp.Navigate(sharedServer().AgentsURL + "/#/chat/no%20such%20id"))
+	p.see(".log", "cannot be opened", "up to 128 letters")
+}
+
+func TestALongConversationComesInPages(t *testing.T) {
+	p := visit(t, "chat/long")
+	p.see(".log", "What shall we work on?")
+	for turn := range 23 {
+		resp, err := http.Post(sharedServer().AgentsURL+"/chat", "application/json", strings.NewReader(fmt.Sprintf(`{"session_id": "long", "message": "Note %d."}`, turn+1)))
+		harness.Must(t, err)
+		resp.Body.Close()
+	}
+	p.seeCount(".turn[data-state=done]", 23)
+	p.do(chromedp.Reload())
+	p.seeCount(".turn", 20)
+	p.until("the last turn is in view", `() => shown(".turn").at(-1).getBoundingClientRect().bottom < innerHeight`)
+	p.click("Show earlier turns")
+	p.see(".turn:first-child", "You said: Note 1.")
+	p.seeCount(".turn", 23)
+}
