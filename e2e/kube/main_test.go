@@ -1,0 +1,76 @@
+package kube
+
+import (
+	"context"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/internal/store"
+	"github.com/toolserver/toolserver/manager/sandbox"
+	"github.com/toolserver/toolserver/manager/sandbox/kubernetes"
+	"github.com/toolserver/toolserver/manager/sandbox/sandboxtest"
+	"github.com/toolserver/toolserver/manager/session"
+	"github.com/toolserver/toolserver/manager/settings"
+)
+
+// The tests take turns, since they break the one cluster in various ways.
+var cluster Cluster
+
+func TestMain(m *testing.M) {
+	all := &harness.Everything
+	defer all.Close()
+	if !Inside() {
+		again := Enter(all, os.Args[1:]...)
+		harness.Must(all, syscall.Exec(again.Path, again.Args, again.Env))
+	}
+	cluster = Install(all)
+	m.Run()
+}
+
+func TestContract(t *testing.T) {
+	s, err := settings.Load(harness.Prepare(t, cluster.Options("")).Dir)
+	harness.Must(t, err)
+	records, err := store.Open(t.Context(), store.Settings{}, t.TempDir(), "manager")
+	harness.Must(t, err)
+	t.Cleanup(func() { records.Close() })
+	sandboxtest.Run(t, sandboxtest.Subject{Image: SandboxImage, Open: func(t *testing.T, deployment string) sandbox.Runtime {
+		runtime, err := kubernetes.New(context.Background(), kubernetes.Options{
+			Settings: s.Kubernetes, Deployment: deployment, Store: records, Workspace: s.Tools.Filesystem.WorkDirectory,
+		})
+		harness.Must(t, err)
+		return runtime
+	}})
+}
+
+// podOf gives a session's pod as pod/NAME.
+func podOf(t *testing.T, of *client.Session) string {
+	t.Helper()
+	for name := range strings.FieldsSeq(Kubectl(t, "get", "pods", "--output=name")) {
+		if strings.HasSuffix(name, session.IDOf(of.ID)) {
+			return name
+		}
+	}
+	return ""
+}
+
+func field(t *testing.T, object, path string) string {
+	t.Helper()
+	return Kubectl(t, "get", object, "--output=jsonpath="+path)
+}
+
+// awaitEmpty waits until no sandbox has anything left in the cluster.
+func awaitEmpty(t *testing.T) {
+	t.Helper()
+	harness.Eventually(t, "no pod, claim or volume is left", func() bool { return Kubectl(t, "get", "pods,pvc,pv", "--output=name") == "" })
+}
+
+func wantOutput(t *testing.T, in *client.Session, command, want string) {
+	t.Helper()
+	if got := harness.Shell(t, in, command); !strings.HasSuffix(got, "stdout:\n"+want+"\n") {
+		t.Fatalf("%s printed %q, want %q", command, got, want)
+	}
+}

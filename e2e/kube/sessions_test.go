@@ -1,0 +1,137 @@
+package kube
+
+import (
+	"crypto/ed25519"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/toolserver/toolserver/client"
+	"github.com/toolserver/toolserver/e2e/harness"
+	"github.com/toolserver/toolserver/internal/mutualtls"
+	"github.com/toolserver/toolserver/internal/tunnel"
+	"github.com/toolserver/toolserver/protocol"
+)
+
+func TestASessionKeepsItsFiles(t *testing.T) {
+	server := harness.Start(t, cluster.Options(""))
+	s := server.Session(t)
+	harness.Shell(t, s, "echo kept > file; touch /outside")
+
+	t.Run("through close and reconnect", func(t *testing.T) {
+		harness.Must(t, s.Close(t.Context()))
+		if pod := podOf(t, s); pod != "" {
+			t.Fatalf("the closed session still has %s", pod)
+		}
+		server.Post(t, s, "/get_available_tools", "").Want(t, http.StatusServiceUnavailable, "/reconnect_session")
+		harness.Must(t, s.Reconnect(t.Context()))
+		wantOutput(t, s, "cat file; test ! -e /outside", "kept")
+	})
+	t.Run("through a manager's crash, in the same pod", func(t *testing.T) {
+		harness.Shell(t, s, "touch /outside")
+		server.Kill()
+		server.Restart()
+		wantOutput(t, s, "cat file /outside", "kept")
+	})
+	t.Run("through an eviction", func(t *testing.T) {
+		name := strings.TrimPrefix(podOf(t, s), "pod/")
+		mustRun(t, fmt.Sprintf(`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q}}`, name),
+			"kubectl", "create", "--filename=-", "--raw", "/api/v1/namespaces/"+Sandboxes+"/pods/"+name+"/eviction")
+		awaitClosed(t, s)
+		if text := harness.Shell(t, s, "cat file"); !strings.HasSuffix(text, "kept\n") || !strings.Contains(text, "restarted") {
+			t.Fatalf("got %q, want the file and a notice of the restart", text)
+		}
+	})
+	t.Run("when its machine is lost", func(t *testing.T) {
+		up := Down(t, "kubelet")
+		// Kubernetes does this five minutes after a machine falls silent.
+		Kubectl(t, "delete", podOf(t, s), "--wait=false")
+		awaitClosed(t, s)
+		harness.Eventually(t, "the pod is gone without its kubelet", func() bool { return podOf(t, s) == "" })
+		up()
+		wantOutput(t, s, "cat file", "kept")
+	})
+	t.Run("and refuses to copy them", func(t *testing.T) {
+		server.Post(t, s, "/snapshots", `{"name":"x"}`).Want(t, http.StatusNotImplemented, "need the Docker runtime")
+		server.Post(t, s, "/fork_session", "").Want(t, http.StatusNotImplemented, "need the Docker runtime")
+	})
+	harness.Must(t, s.Release(t.Context()))
+	awaitEmpty(t)
+}
+
+func awaitClosed(t *testing.T, s *client.Session) {
+	t.Helper()
+	harness.Eventually(t, "the monitor notices", func() bool {
+		info, err := s.Info(t.Context())
+		return err == nil && info.State == protocol.StateClosed && info.Resumes
+	})
+}
+
+func TestAProfileShapesItsPod(t *testing.T) {
+	mustRun(t, `{"apiVersion":"node.k8s.io/v1","kind":"RuntimeClass","metadata":{"name":"other"},"handler":"runc"}`, "kubectl", "apply", "--filename=-")
+	Kubectl(t, "patch", "node/machine", "--subresource=status", "--patch", `{"status":{"capacity":{"example.com/gpu":"2"}}}`)
+	harness.Eventually(t, "the machine offers GPUs", func() bool { return field(t, "node/machine", `{.status.allocatable.example\.com/gpu}`) == "2" })
+	Kubectl(t, "taint", "node", "machine", "example.com/gpu:NoSchedule", "sandboxes:NoSchedule")
+	defer Kubectl(t, "taint", "node", "machine", "example.com/gpu-", "sandboxes-")
+
+	server := harness.Start(t, cluster.Options(`
+  gpu_resource: example.com/gpu
+  tolerate: [sandboxes]
+  reserved_share: 0.25
+  storage_class: folders
+profiles:
+  big: {memory: 1g, cpus: 2, disk: 3g, gpus: 2, runtime_class: other, node_selector: {kubernetes.io/hostname: machine}}
+`))
+	pod := podOf(t, server.SessionWith(t, protocol.SessionRequest{Profile: "big"}))
+	got := field(t, pod, "{.spec.runtimeClassName} {.spec.nodeSelector} {.spec.containers[0].resources}") + " " +
+		field(t, strings.Replace(pod, "pod/", "pvc/", 1), "{.spec.storageClassName} {.spec.resources.requests.storage}")
+	const want = `other {"kubernetes.io/hostname":"machine"} {"limits":{"cpu":"2","ephemeral-storage":"3Gi","example.com/gpu":"2","memory":"1Gi"},` +
+		`"requests":{"cpu":"500m","ephemeral-storage":"0","example.com/gpu":"2","memory":"256Mi"}} folders 3Gi`
+	if got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestAPodServesOnlyItsManagers(t *testing.T) {
+	server := harness.Start(t, cluster.Options(""))
+	s, neighbour := server.Session(t), server.Session(t)
+	wantOutput(t, s, "ls /var/run/secrets /run/secrets 2>/dev/null; env | grep TUNNEL; echo none", "none")
+
+	// Nothing in the test cluster enforces the NetworkPolicy, so the port is within reach.
+	address := net.JoinHostPort(field(t, podOf(t, s), "{.status.podIP}"), fmt.Sprint(protocol.NodePort))
+	_, stranger, _ := ed25519.GenerateKey(nil)
+	strangers, err := mutualtls.Config(stranger, nil)
+	harness.Must(t, err)
+	neighbours, err := mutualtls.Decode(field(t, podOf(t, neighbour), `{.spec.containers[0].env[?(@.name=="`+protocol.EnvTunnelKeys+`")].value}`))
+	harness.Must(t, err)
+	for name, config := range map[string]*tls.Config{
+		"no TLS": nil, "no key": {InsecureSkipVerify: true}, "a stranger's key": strangers, "a neighbour's key": neighbours,
+	} {
+		conn, err := net.Dial("tcp", address)
+		harness.Must(t, err)
+		conn.SetDeadline(time.Now().Add(harness.Patience))
+		if config != nil {
+			// The refusal must be the node's, and not ours.
+			config.VerifyConnection = nil
+			secure := tls.Client(conn, config)
+			harness.Must(t, secure.Handshake())
+			conn = secure
+		}
+		opened, err := tunnel.ToNode(conn)
+		harness.Must(t, err)
+		if _, err := opened.Ping(); err == nil {
+			t.Errorf("a client with %s got a tunnel", name)
+		}
+		opened.Close()
+	}
+	wantOutput(t, s, "echo still", "still")
+}
+
+func startOutside(t *testing.T) harness.Outside {
+	return harness.StartOutside(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "from outside\n") }))
+}
