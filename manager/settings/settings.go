@@ -46,6 +46,7 @@ type Settings struct {
 
 	XAgent             XAgentCommon   `yaml:",inline"`
 	RedirectToNodePath config.Ignored `yaml:"redirect_to_node_path"`
+	Database           config.Ignored `yaml:"database"`
 
 	// Tools is node.yml.
 	Tools Tools `yaml:"-"`

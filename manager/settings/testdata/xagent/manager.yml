@@ -4,6 +4,9 @@ logger: server
 logger_level: INFO
 builtin_monitor: True
 
+database:
+  sqlite_db: data/nodes.db
+
 node:
   creation_wait_seconds: 30
   idling_close_minutes: 30
