@@ -35,7 +35,7 @@ linters:
       rules:
         # The services know each other only through protocol/ and client/.
         manager:
-          files: ["**/*.go", "!${base-path}/manager/**", "!${base-path}/cmd/toolserver/**", "!$test"]
+          files: ["**/*.go", "!${base-path}/manager/**", "!${base-path}/cmd/toolserver/**", "!${base-path}/e2e/**", "!$test"]
           deny:
             - {pkg: github.com/toolserver/toolserver/manager, desc: reach the manager through client/}
         node:

@@ -158,9 +158,10 @@ func (s agentsSocket) until(kind string) map[string]any {
 	for {
 		var event map[string]any
 		harness.Must(s.t, s.ReadJSON(&event))
-		if event["type"] == kind {
+		switch event["type"] {
+		case kind:
 			return event
-		} else if event["type"] == protocol.AgentError || event["type"] == protocol.AgentDone {
+		case protocol.AgentError, protocol.AgentDone:
 			s.t.Fatalf("got %v before any %s", event, kind)
 		}
 	}

@@ -16,7 +16,7 @@ make_image() {
 	tag=toolserver-$1:$(cksum <<<"$paths $*" | cut -d ' ' -f 1)
 	if ! docker image inspect "$tag" >/dev/null 2>&1; then
 		echo "Making $tag" >&2
-		{ sed 's|^/||' <<<"$paths" | tar -c --dereference --hard-dereference -C / -T - -C "$empty" tmp data/db | docker import "${@:2}" - "$tag" >/dev/null; } ||
+		{ cut -c 2- <<<"$paths" | tar -c --dereference --hard-dereference -C / -T - -C "$empty" tmp data/db | docker import "${@:2}" - "$tag" >/dev/null; } ||
 			{ docker rmi "$tag" >/dev/null 2>&1; return 1; }
 	fi
 	echo "$tag"

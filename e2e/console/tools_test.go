@@ -31,7 +31,9 @@ const (
 // TestAServerWithAKeyAndNoProvider is one story, since each server costs seconds.
 func TestAServerWithAKeyAndNoProvider(t *testing.T) {
 	const key = "s3crét+/key?>>"
-	site := harness.StartOutside(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Write([]byte("<title>Tides</title><p>High water at six.")) }))
+	site := harness.StartOutside(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Write([]byte("<title>Tides</title><p>High water at six."))
+	}))
 	server := harness.Start(t, harness.Options{Command: "up", Key: key, Env: append(site.Env(), "TOOLSERVER_API_KEYS=acme:"+key)})
 	p := open(t, server.AgentsURL)
 
