@@ -46,6 +46,8 @@ func TestFaults(t *testing.T) {
 
 	r := newFaultRig(t)
 	r.soak = length > 0
+	// The first action opens the audit log, which stays open.
+	harness.Must(t, r.Session(t).Release(t.Context()))
 	r.AwaitPool()
 	atRest, volumes := r.usage(), r.Docker("volume", "ls", "--quiet")
 	r.withUsers(seed, func() {

@@ -49,9 +49,12 @@ func (s *Sessions) Connect(ctx context.Context, caller auth.Caller, nodeID strin
 }
 
 // Reconnect starts the caller's session again if it is closed, and waits until it is ready.
+// An open link proves nothing here: a close that was cut off may be recorded and not yet done.
 func (s *Sessions) Reconnect(ctx context.Context, caller auth.Caller, nodeID string) error {
-	_, err := s.Connect(ctx, caller, nodeID, wakeKnowingly)
-	return err
+	return s.withSession(ctx, caller, nodeID, func(ctx context.Context, record Record) error {
+		_, err := s.revive(ctx, record, wakeKnowingly)
+		return err
+	})
 }
 
 // withSession runs work on the caller's record under its lock, and again

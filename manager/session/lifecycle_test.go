@@ -311,3 +311,21 @@ func TestSnapshotsAndForks(t *testing.T) {
 		w.expectNothingLeft()
 	})
 }
+
+func TestAReconnectOutlastsACloseWhoseAnswerWasLost(t *testing.T) {
+	inWorld(t, func(w *world) {
+		m := w.start()
+		s := m.session("a")
+		m.meddle(func(op string, do func() error) error {
+			if err := do(); op != "store.Put sessions" {
+				return err
+			}
+			return errCut
+		})
+		w.refused(m.Close(w.Context(), red, s.NodeID), 503, "")
+		m.meddle(nil)
+		w.must(m.Reconnect(w.Context(), red, s.NodeID))
+		w.wait(5 * time.Minute)
+		w.expect(s, Live, "a")
+	})
+}
