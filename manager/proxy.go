@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
@@ -92,8 +93,9 @@ func (m *Manager) proxy(c *gin.Context, route nodeRoute) {
 			return
 		}
 		x.action.Sandbox = link.Record().ID
+		sent := time.Now()
 		err = x.send(ctx, link, c.Writer)
-		again := errors.Is(err, errBroken) && x.prepareResend()
+		again := errors.Is(err, errBroken) && (m.sessions.IdledInstead(ctx, link, time.Since(sent)) || x.prepareResend())
 		if errors.Is(err, errStopping) {
 			again = m.sessions.Retire(ctx, link) == nil
 		}

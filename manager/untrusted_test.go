@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -309,6 +310,27 @@ func TestACallThatWasCutOffIsNeverRunAgain(t *testing.T) {
 			if again := <-asked; again != protocol.WaitTool {
 				r.Errorf("the node then got %s", again)
 			}
+		}
+	})
+}
+
+func TestACallCutOffByIdlingRunsAfterAll(t *testing.T) {
+	onRig(t, func(r *rig) {
+		time.Sleep(30*time.Minute - time.Second)
+		var asked []string
+		r.misbehave(func(w http.ResponseWriter, req *http.Request) {
+			var call protocol.ToolCall
+			json.NewDecoder(req.Body).Decode(&call)
+			if asked = append(asked, call.ToolName); len(asked) == 1 {
+				// The node agrees to stop before it takes this one.
+				<-req.Context().Done()
+				return
+			}
+			io.WriteString(w, `"written"`)
+		})
+		r.expect(r.post(r.bad, executePath, someCall), 200, "written")
+		if !slices.Equal(asked, []string{"write", "write"}) {
+			r.Errorf("the node got %q", asked)
 		}
 	})
 }

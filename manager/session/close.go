@@ -37,6 +37,18 @@ func (s *Sessions) Retire(ctx context.Context, link *Link) error {
 	return s.stopLinked(ctx, link, byIdleness)
 }
 
+// IdledInstead reports whether a request, sent on link and cut off that long
+// after, cannot have run: its node agreed to stop, and had it taken the
+// request it would not have been idle for long enough.
+func (s *Sessions) IdledInstead(ctx context.Context, link *Link, after time.Duration) bool {
+	run := link.Record()
+	if after >= s.idleLimit() || s.storeDown.Load() {
+		return false
+	}
+	now, err := s.records.Get(ctx, run.ID)
+	return err == nil && now.Idled != nil && *now.Idled == run.Starts
+}
+
 // stopLinked closes the run that link belongs to, if that is still the current one.
 func (s *Sessions) stopLinked(ctx context.Context, link *Link, why closing) error {
 	unlock, err := s.locks.lock(ctx, link.Record().ID)
@@ -59,6 +71,9 @@ func (r *Record) close(why closing, stopper string) {
 	}
 	r.State, r.Reason, r.Resumes, r.Manager = Closed, why.reason, why.resumes, stopper
 	r.Overfull = cmp.Or(why.overfull, r.Overfull)
+	if why == byIdleness {
+		r.Idled = new(r.Starts)
+	}
 }
 
 // stop closes a session. The record names this manager until the sandbox has

@@ -52,6 +52,8 @@ type Record struct {
 	Overfull sandbox.Bytes `json:"overfull,omitempty"`
 	// Starts counts them, so that a verdict on one run never falls on the next.
 	Starts int `json:"starts"`
+	// Idled is the value of Starts in the last run that ended for idleness.
+	Idled *int `json:"idled,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	StartedAt time.Time `json:"started_at"`
