@@ -241,6 +241,7 @@ func (p *page) screenshot(name string) {
 	if *screenshots == "" {
 		return
 	}
+	harness.Must(p.t, os.MkdirAll(*screenshots, 0o755))
 	for _, scheme := range []string{"dark", "light"} {
 		p.prefer(scheme)
 		image, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
