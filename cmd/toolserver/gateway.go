@@ -20,7 +20,7 @@ It starts with no credentials, and GET /models says what to set for each model.`
 			if err != nil {
 				return err
 			}
-			return gateway.Run(cmd.Context(), settings, g.dataDir)
+			return gateway.RunAlone(cmd.Context(), settings, g.dataDir)
 		}),
 	}
 }

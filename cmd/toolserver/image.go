@@ -25,7 +25,7 @@ func newImageCommand(*globals) *cobra.Command {
 			}
 			defer cli.Close()
 			if ifNeeded {
-				return sandboximage.EnsureTag(cmd.Context(), cli, options.Tag(), cmd.ErrOrStderr())
+				return sandboximage.Ensure(cmd.Context(), cli, options.Tag(), cmd.ErrOrStderr())
 			}
 			return sandboximage.Build(cmd.Context(), cli, options, cmd.ErrOrStderr())
 		},

@@ -43,13 +43,9 @@ func (o Options) Tag() string {
 	return Default
 }
 
-// Ensure builds the default image if the engine lacks it, or has it from another recipe.
-func Ensure(ctx context.Context, cli *client.Client, progress io.Writer) error {
-	return EnsureTag(ctx, cli, Default, progress)
-}
-
-// EnsureTag is Ensure for Default or WithDocker. It leaves any other image to its owner.
-func EnsureTag(ctx context.Context, cli *client.Client, tag string, progress io.Writer) error {
+// Ensure builds Default or WithDocker if the engine lacks it, or has it from
+// another recipe. It leaves any other image to its owner.
+func Ensure(ctx context.Context, cli *client.Client, tag string, progress io.Writer) error {
 	if tag != Default && tag != WithDocker {
 		return nil
 	}

@@ -19,7 +19,7 @@ func withImage(t *testing.T) *client.Client {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { cli.Close() })
-	if err := Ensure(t.Context(), cli, t.Output()); err != nil {
+	if err := Ensure(t.Context(), cli, Default, t.Output()); err != nil {
 		t.Fatal(err)
 	}
 	return cli
@@ -51,7 +51,7 @@ func TestOnlyAMissingOrStaleImageOfOursIsBuilt(t *testing.T) {
 	const other = "toolserver-test-absent:1"
 	var progress strings.Builder
 	for tag, want := range map[string]bool{Default: true, other: false} {
-		if err := EnsureTag(t.Context(), cli, tag, &progress); err != nil || progress.Len() > 0 {
+		if err := Ensure(t.Context(), cli, tag, &progress); err != nil || progress.Len() > 0 {
 			t.Errorf("%s: error %v and output %q, want neither", tag, err, &progress)
 		}
 		if got, err := Current(t.Context(), cli, tag); err != nil || got != want {

@@ -28,7 +28,7 @@ func (r *Runtime) ImageID(ctx context.Context, profile sandbox.Profile) (string,
 
 func (r *Runtime) provideImages(ctx context.Context, names []string, progress io.Writer) error {
 	for i, name := range names {
-		err := sandboximage.EnsureTag(ctx, r.cli, name, progress)
+		err := sandboximage.Ensure(ctx, r.cli, name, progress)
 		if err == nil {
 			err = r.pullIfMissing(ctx, name, progress)
 		}
