@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/toolserver/toolserver/client"
@@ -46,6 +47,9 @@ func benchTransfer(b *B) {
 		save(copied, file)
 	}
 	echo := echoIn(b, server, session)
+	// No step is to pay for the gigabytes that the one before left unwritten.
+	settle := syscall.Sync
+	settle()
 	idle := Measure(300, echo)[0]
 	pids := map[string]int{"node": nodePid(b, server, session), "manager": server.Pid()}
 	before := map[string]float64{}
@@ -56,9 +60,9 @@ func benchTransfer(b *B) {
 	}
 
 	inside := server.Container(session) + ":/app/workspace/big"
-	samples := Measure(3, upload, func() { server.Docker("cp", source, inside) }, download, func() { server.Docker("cp", inside, copied) })
-	b.Report(faster("a 1 GB upload, against docker cp", samples[0], samples[1], 0.5))
-	b.Report(faster("a 1 GB download, against docker cp", samples[2], samples[3], 0.5))
+	samples := Measure(3, upload, settle, func() { server.Docker("cp", source, inside) }, settle, download, settle, func() { server.Docker("cp", inside, copied) }, settle)
+	b.Report(faster("a 1 GB upload, against docker cp", samples[0], samples[2], 0.5))
+	b.Report(faster("a 1 GB download, against docker cp", samples[4], samples[6], 0.5))
 	for _, name := range []string{"node", "manager"} {
 		growth := MemoryMB(b, pids[name], "VmHWM") - before[name]
 		b.Report(Row{What: "the " + name + "'s growth during those", Ours: fmt.Sprintf("%.1f MB", growth), Target: "under 50 MB", Met: growth < 50})

@@ -13,8 +13,6 @@ const (
 	typeData    = 0
 	// A crumb is a frame below crumbBytes, which costs more to keep than its data.
 	crumbBytes = 64
-	// maxCrumbs is two windows of one-byte frames, and takes about 16 MB.
-	maxCrumbs = 2 * streamWindow
 )
 
 var errCrumbs = errors.New("the peer sent too many tiny frames that nobody reads")
@@ -40,8 +38,9 @@ type usage struct {
 	crumbs   int
 }
 
-func newMeter(conn net.Conn, maxAccepted int) *meter {
-	return &meter{Conn: conn, streams: map[uint32]*usage{}, maxAccepted: maxAccepted, maxCrumbs: maxCrumbs}
+// newMeter allows two windows of one-byte frames, which take about 16 MB in the manager.
+func newMeter(conn net.Conn, maxAccepted, window int) *meter {
+	return &meter{Conn: conn, streams: map[uint32]*usage{}, maxAccepted: maxAccepted, maxCrumbs: 2 * window}
 }
 
 func (m *meter) Read(p []byte) (int, error) {

@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// streamWindow is the most that a peer can make us hold for one stream.
-	streamWindow = 256 << 10
+	// A window is the most that a peer can make us hold for one stream. A larger
+	// one is faster, and only the node, whose memory is its sandbox's, can afford that.
+	managerWindow = 256 << 10
+	nodeWindow    = 1 << 20
+	frameBytes    = 128 << 10
 	// MaxEgressStreams bounds the connections that one node has open through its manager.
 	MaxEgressStreams = 256
 	maxCallStreams   = 4096
@@ -29,24 +32,25 @@ type Tunnel struct {
 
 // ToNode is the manager's end of conn, which it then owns.
 func ToNode(conn net.Conn) (Tunnel, error) {
-	metered := newMeter(conn, MaxEgressStreams)
-	session, err := yamux.Client(metered, config(MaxEgressStreams), nil)
+	metered := newMeter(conn, MaxEgressStreams, managerWindow)
+	session, err := yamux.Client(metered, config(MaxEgressStreams, managerWindow), nil)
 	return Tunnel{session, metered}, err
 }
 
 // ToManager is the node's end of conn, which it then owns.
 func ToManager(conn net.Conn) (Tunnel, error) {
-	metered := newMeter(conn, maxCallStreams)
-	session, err := yamux.Server(metered, config(maxCallStreams), nil)
+	metered := newMeter(conn, maxCallStreams, nodeWindow)
+	session, err := yamux.Server(metered, config(maxCallStreams, nodeWindow), nil)
 	return Tunnel{session, metered}, err
 }
 
-func config(maxIncoming uint32) *yamux.Config {
+func config(maxIncoming, window uint32) *yamux.Config {
 	c := yamux.DefaultConfig()
 	c.LogOutput = io.Discard
 	c.MaxIncomingStreams = maxIncoming
-	c.InitialStreamWindowSize = streamWindow
-	c.MaxStreamWindowSize = streamWindow
+	c.InitialStreamWindowSize = window
+	c.MaxStreamWindowSize = window
+	c.MaxMessageSize = frameBytes
 	c.ConnectionWriteTimeout = patience
 	// The manager's health check finds a dead peer; these would only wake idle sessions.
 	c.EnableKeepAlive = false

@@ -46,7 +46,7 @@ func TestStreamsCarryTheirOwnBytesEachWay(t *testing.T) {
 		for i := range 16 {
 			ends := []Tunnel{manager, node}
 			writer, reader := open(t, ends[i%2], ends[1-i%2])
-			sent := make([]byte, i*streamWindow/3)
+			sent := make([]byte, i*managerWindow/3)
 			rand.NewChaCha8([32]byte{byte(i)}).Read(sent)
 			all.Go(func() {
 				writer.Write(sent)
@@ -72,7 +72,7 @@ func TestAStalledStreamHoldsOneWindowAndBlocksNoOther(t *testing.T) {
 	withTunnel(t, func(t *testing.T, manager, node Tunnel) {
 		flood, _ := open(t, node, manager)
 		flood.SetWriteDeadline(time.Now().Add(time.Second))
-		if n, _ := flood.Write(make([]byte, 4*streamWindow)); n != streamWindow {
+		if n, _ := flood.Write(make([]byte, 4*nodeWindow)); n != managerWindow {
 			t.Errorf("%d bytes were taken unread", n)
 		}
 		writer, reader := open(t, node, manager)
@@ -97,7 +97,7 @@ func TestClosingEndsOurReadAndThePeersWrite(t *testing.T) {
 			t.Error("the read went on")
 		}
 		theirs.SetWriteDeadline(time.Now().Add(time.Second))
-		if _, err := theirs.Write(make([]byte, 4*streamWindow)); err == nil || os.IsTimeout(err) {
+		if _, err := theirs.Write(make([]byte, 4*nodeWindow)); err == nil || os.IsTimeout(err) {
 			t.Errorf("the peer's write: %v", err)
 		}
 	})
