@@ -70,6 +70,9 @@ func (c *Client) Do(ctx context.Context, method, path string, header http.Header
 	if err != nil {
 		return nil, fmt.Errorf("the manager's URL is not valid: %w", withoutURL(err))
 	}
+	if section, ok := body.(*io.SectionReader); ok && section.Size() > 0 {
+		req.ContentLength = section.Size()
+	}
 	if header != nil {
 		req.Header = header.Clone()
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 
 	"github.com/toolserver/toolserver/protocol"
 )
@@ -12,12 +13,31 @@ import (
 // Upload streams content to a path in the workspace. The file appears whole or not at all.
 func (s *Session) Upload(ctx context.Context, filePath string, content io.Reader) error {
 	header := http.Header{"Content-Type": {"application/octet-stream"}}
-	resp, err := s.client.Do(ctx, http.MethodPost, s.path("/upload_file?path="+url.QueryEscape(filePath)), header, content)
+	resp, err := s.client.Do(ctx, http.MethodPost, s.path("/upload_file?path="+url.QueryEscape(filePath)), header, withLength(content))
 	if _, err := expect(http.StatusOK, resp, err); err != nil {
 		return err
 	}
 	_, err = readReply(resp)
 	return err
+}
+
+// withLength gives the rest of a regular file, as long as it is now. With its
+// length an upload is faster, and one past the limit is refused before it is sent.
+func withLength(content io.Reader) io.Reader {
+	file, ok := content.(*os.File)
+	if !ok {
+		return content
+	}
+	info, err := file.Stat()
+	// A small size may be made up, as in /proc and /sys.
+	if err != nil || !info.Mode().IsRegular() || info.Size() < 1<<20 {
+		return content
+	}
+	at, err := file.Seek(0, io.SeekCurrent)
+	if err != nil || at >= info.Size() {
+		return content
+	}
+	return io.NewSectionReader(file, at, info.Size()-at)
 }
 
 // Download streams a file of the workspace. The caller closes it.
