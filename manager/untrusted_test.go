@@ -181,6 +181,8 @@ func TestManyLargeRepliesAreNotHeldAtOnce(t *testing.T) {
 		hangUp()
 		callers.Wait()
 		close(finish)
+		// On the fake clock a stopped timer, and so its stream, may be kept until its time has come.
+		time.Sleep(11 * time.Minute)
 		r.expectGrowthBelow(size, before)
 		if got := r.post(r.bad, "/get_available_tools", ""); got.Body.Len() != size {
 			r.Errorf("afterwards a large reply gave %d, with %d bytes", got.Code, got.Body.Len())

@@ -10,8 +10,13 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 )
 
-// linger is how long a closed stream waits for a slow peer to read it and close too.
-const linger = 10 * time.Minute
+const (
+	// linger is how long a closed stream waits for a slow peer to read it and close too.
+	linger = 10 * time.Minute
+	// resetDelay lets a peer that is still writing read our answer first. An
+	// HTTP client reports whichever it meets first, the answer or the failed write.
+	resetDelay = 500 * time.Millisecond
+)
 
 // stream closes as TCP does: the peer reads all that was written, and its own
 // further writes fail. A bare yamux stream would leave those blocked for ever.
@@ -68,7 +73,14 @@ func (s *stream) Close() error {
 		s.reading.Lock()
 		_ = s.Stream.SetReadDeadline(time.Now().Add(linger))
 		s.reading.Unlock()
-		if _, err := s.Stream.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		_, err := s.Stream.Read(make([]byte, 1))
+		if err == nil {
+			select {
+			case <-time.After(resetDelay):
+			case <-s.Session().CloseChan():
+			}
+		}
+		if !errors.Is(err, io.EOF) {
 			_ = s.Reset()
 		}
 	}()

@@ -193,3 +193,24 @@ func TestABrokenTunnelIsNoCleanEnd(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEarlyAnswerIsReadBeforeTheWriteFails(t *testing.T) {
+	withTunnel(t, func(t *testing.T, manager, node Tunnel) {
+		uploader, refuser := open(t, manager, node)
+		failed := make(chan error, 1)
+		go func() {
+			_, err := uploader.Write(make([]byte, 4*nodeWindow))
+			failed <- err
+		}()
+		refuser.Write([]byte("too large"))
+		refuser.Close()
+		answer, err := io.ReadAll(uploader)
+		synctest.Wait()
+		if string(answer) != "too large" || err != nil || len(failed) > 0 {
+			t.Errorf("read %q, %v; the write had failed: %v", answer, err, len(failed) > 0)
+		}
+		if <-failed == nil {
+			t.Error("the write went through")
+		}
+	})
+}
