@@ -10,7 +10,7 @@ import (
 	"github.com/toolserver/toolserver/protocol"
 )
 
-// room reads two figures that a container shares with its host.
+// room reads figures that a container shares with its host.
 func room(*http.Request) (any, error) {
 	var disk syscall.Statfs_t
 	if err := syscall.Statfs("/", &disk); err != nil {
@@ -20,10 +20,13 @@ func room(*http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var kilobytes int64
-	_, available, _ := strings.Cut(string(memory), "MemAvailable:")
-	if _, err := fmt.Sscan(available, &kilobytes); err != nil {
-		return nil, fmt.Errorf("reading MemAvailable: %w", err)
+	found := protocol.Room{DiskBytes: int64(disk.Bavail * uint64(disk.Bsize))} //nolint:gosec // No disk holds 8 EiB.
+	for name, bytes := range map[string]*int64{"MemAvailable:": &found.MemoryBytes, "MemTotal:": &found.TotalMemoryBytes} {
+		_, kilobytes, _ := strings.Cut(string(memory), name)
+		if _, err := fmt.Sscan(kilobytes, bytes); err != nil {
+			return nil, fmt.Errorf("reading %s %w", name, err)
+		}
+		*bytes <<= 10
 	}
-	return protocol.Room{MemoryBytes: kilobytes << 10, DiskBytes: int64(disk.Bavail * uint64(disk.Bsize))}, nil //nolint:gosec // No disk holds 8 EiB.
+	return found, nil
 }

@@ -54,8 +54,9 @@ type Health struct {
 // Room is what the machine under a sandbox has free. A node can see this
 // wherever it runs, and the manager cannot.
 type Room struct {
-	MemoryBytes int64 `json:"memory_bytes"`
-	DiskBytes   int64 `json:"disk_bytes"`
+	TotalMemoryBytes int64 `json:"total_memory_bytes"`
+	MemoryBytes      int64 `json:"memory_bytes"`
+	DiskBytes        int64 `json:"disk_bytes"`
 }
 
 // How a runtime sets up a node.

@@ -75,6 +75,13 @@ func TestAFullHostGivesOutNoPooledSandbox(t *testing.T) {
 	}, withPool)
 }
 
+func TestASandboxsOwnMemoryIsNotTakenForTheHosts(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.engine.SetRoom(protocol.Room{MemoryBytes: 200 << 20, TotalMemoryBytes: 256 << 20, DiskBytes: 1 << 40})
+		w.expect(w.start(w.onOneHost).session("a"), Live, "a")
+	}, "sandbox: {memory: 256m}")
+}
+
 func TestANodeIsHeardOnlyOnceItIsASession(t *testing.T) {
 	inWorld(t, func(w *world) {
 		m := w.start()

@@ -32,8 +32,10 @@ func (s *Sessions) checkRoom(ctx context.Context, unused *Link) error {
 		return fmt.Errorf("asking a new node how full its host is: %w", err)
 	}
 	refusal := &httpjson.Error{Status: http.StatusServiceUnavailable, RetryAfter: 30}
+	// Under gVisor a sandbox sees its own limit, and nothing of the host's memory.
+	seesHost := sandbox.Bytes(room.TotalMemoryBytes)>>20 != s.Settings.Profiles[unused.Record().Profile].Memory>>20
 	switch memory, disk := sandbox.Bytes(room.MemoryBytes), sandbox.Bytes(room.DiskBytes); {
-	case memory < limits.MinFreeMemory:
+	case seesHost && memory < limits.MinFreeMemory:
 		refusal.Message = fmt.Sprintf("the host has %v of memory free, and keeps %v (limits.min_free_memory): close some sessions, which keeps their files",
 			memory, limits.MinFreeMemory)
 	case disk < limits.MinFreeDisk:
