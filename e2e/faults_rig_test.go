@@ -73,13 +73,15 @@ func newFaultRig(t *testing.T) *faultRig {
 
 func (r *faultRig) engine(action string) string {
 	r.Helper()
-	if (action == "kill" || action == "restart") && !r.soak {
-		// An engine that dies in the middle of a start can take a minute to come back. The
-		// short run lets it finish first, and the manager still loses it in the middle.
+	if action == "restart" || action == "kill" && !r.soak {
+		// In the middle of a start, a restart can wedge that container (see docs/install.md), and a
+		// kill can cost a minute. So the engine finishes first, and the manager still loses it in the middle.
 		r.toEngine.unplugged.Store(true)
 		defer r.toEngine.unplugged.Store(false)
 		r.toEngine.cut()
 		time.Sleep(time.Second)
+		// An inspection waits for a start under way. It fails for a container that is being removed.
+		exec.Command("sh", "-c", `docker --host "$0" inspect $(docker --host "$0" ps --all --quiet)`, r.engineHost).Run()
 	}
 	var complaint strings.Builder
 	script := exec.Command(filepath.Join(harness.Root(), "scripts", "engine.sh"), action, r.engineName)
