@@ -43,7 +43,6 @@ type faultRig struct {
 	// users reaches the manager over its cable.
 	users                  *client.Client
 	engineName, engineHost string
-	soak                   bool
 	// successes counts the requests of all users that have succeeded.
 	successes atomic.Int64
 }
@@ -73,9 +72,9 @@ func newFaultRig(t *testing.T) *faultRig {
 
 func (r *faultRig) engine(action string) string {
 	r.Helper()
-	if action == "restart" || action == "kill" && !r.soak {
-		// In the middle of a start, a restart can wedge that container (see docs/install.md), and a
-		// kill can cost a minute. So the engine finishes first, and the manager still loses it in the middle.
+	if action == "kill" || action == "restart" {
+		// An engine that dies in the middle of a start can wedge that container, with any client (see
+		// docs/install.md). So it finishes first, and the manager still loses it in the middle.
 		r.toEngine.unplugged.Store(true)
 		defer r.toEngine.unplugged.Store(false)
 		r.toEngine.cut()

@@ -45,7 +45,6 @@ func TestFaults(t *testing.T) {
 	t.Logf("TOOLSERVER_SEED=%d", seed)
 
 	r := newFaultRig(t)
-	r.soak = length > 0
 	// The first action opens the audit log, which stays open.
 	harness.Must(t, r.Session(t).Release(t.Context()))
 	r.AwaitPool()

@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/containerd/errdefs"
@@ -46,11 +47,16 @@ func (r *Runtime) Start(ctx context.Context, spec sandbox.Spec) error {
 			err = r.cli.ContainerStart(ctx, r.name(spec.ID), container.StartOptions{})
 		}
 	}
-	if err != nil {
+	if err != nil && leftHalfStarted.MatchString(err.Error()) {
+		return fmt.Errorf("the engine was stopped while it started this container. Its files are safe: "+
+			"on the engine's host, kill the containerd-shim process that has this id, and its child: %w", err)
+	} else if err != nil {
 		return fmt.Errorf("starting the container: %w", goneIfNotFound(err))
 	}
 	return nil
 }
+
+var leftHalfStarted = regexp.MustCompile(`[0-9a-f]{64}: (already|file) exists`)
 
 // containerConfig overrides all that an image could set to keep the node from running.
 func (r *Runtime) containerConfig(spec sandbox.Spec) *container.Config {
