@@ -31,8 +31,7 @@ type mongoDoc struct {
 func (d mongoDoc) doc() Doc { return Doc{d.Key, d.Rev, []byte(d.JSON)} }
 
 func openMongo(ctx context.Context, settings Settings) (Store, error) {
-	journal := true
-	chosen := options.Client().SetTimeout(mongoTimeout).SetWriteConcern(&writeconcern.WriteConcern{W: "majority", Journal: &journal})
+	chosen := options.Client().SetTimeout(mongoTimeout)
 	if settings.URI != "" {
 		chosen.ApplyURI(settings.URI)
 	} else {
@@ -45,11 +44,36 @@ func openMongo(ctx context.Context, settings Settings) (Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("MongoDB's settings (DB_URI, DB_HOST): %w", err)
 	}
-	s := mongoStore{client.Database(cmp.Or(settings.Database, databaseIn(settings.URI), "toolserver"))}
-	if err := client.Ping(ctx, nil); err != nil {
+	concern, err := durableWrites(ctx, client, chosen.WriteConcern)
+	name := cmp.Or(settings.Database, databaseIn(settings.URI), "toolserver")
+	s := mongoStore{client.Database(name, options.Database().SetWriteConcern(concern))}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("MongoDB does not answer at %v: start it, or unset DB_HOST and DB_URI to use the embedded store: %w", chosen.Hosts, err), s.Close())
 	}
 	return s, nil
+}
+
+// durableWrites gives the write concern under which this server answers only
+// once a write is on disk. On a replica set the URI may choose how many members.
+func durableWrites(ctx context.Context, client *mongo.Client, inURI *writeconcern.WriteConcern) (*writeconcern.WriteConcern, error) {
+	var server struct {
+		ReplicaSet string `bson:"setName"`
+		Kind       string `bson:"msg"`
+	}
+	// Servers before 4.4.2 lack this command's newer name, hello.
+	err := client.Database("admin").RunCommand(ctx, bson.M{"isMaster": 1}).Decode(&server)
+	concern := writeconcern.Journaled()
+	switch {
+	case server.ReplicaSet == "" && server.Kind != "isdbgrid":
+		// Asked for a majority, a lone server leaves the wait for its journal
+		// to replication, of which it has none, and a crash loses the write.
+		concern.W = 1
+	case inURI != nil && inURI.W != nil:
+		concern.W = inURI.W
+	default:
+		concern.W = writeconcern.WCMajority
+	}
+	return concern, err
 }
 
 // databaseIn gives the path of mongodb://HOSTS/DATABASE?OPTIONS, whose list of hosts url.Parse refuses.

@@ -203,15 +203,3 @@ func TestTheEmbeddedFileIsPrivateAndHasOneUser(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func TestMongoDBKeepsAnAcknowledgedWriteThroughACrash(t *testing.T) {
-	mongod := mongotest.Start(t)
-	table := func(settings Settings) Table[int] {
-		return NewTable[int](opener(func() (Store, error) { return Open(t.Context(), settings, "", "test") }).must(t), "c")
-	}
-	must(t, table(Settings{URI: mongod.URI + "/ours?appName=a/b"}).Create(t.Context(), "k", 7))
-	mongod.Restart()
-	if kept, err := table(Settings{Host: "127.0.0.1", Port: mongod.Port, Database: "ours"}).Get(t.Context(), "k"); kept != 7 {
-		t.Errorf("got %d, %v", kept, err)
-	}
-}

@@ -27,13 +27,14 @@ type Server struct {
 
 	t       T
 	dir     string
+	flags   []string
 	process *exec.Cmd
 }
 
 // Start runs the mongod on PATH, which `scripts/tools.sh mongod` installs.
-func Start(t T) *Server {
+func Start(t T, flags ...string) *Server {
 	t.Helper()
-	s := &Server{t: t, dir: t.TempDir(), Port: freeport.Pick()}
+	s := &Server{t: t, dir: t.TempDir(), flags: flags, Port: freeport.Pick()}
 	s.URI = fmt.Sprintf("mongodb://127.0.0.1:%d", s.Port)
 	t.Cleanup(s.Kill)
 	s.Restart()
@@ -55,6 +56,7 @@ func (s *Server) Restart() {
 	s.Kill()
 	process := exec.Command("mongod", "--dbpath", s.dir, "--bind_ip", "127.0.0.1", "--port", strconv.Itoa(s.Port),
 		"--nounixsocket", "--wiredTigerCacheSizeGB", "0.25", "--setParameter", "diagnosticDataCollectionEnabled=false")
+	process.Args = append(process.Args, s.flags...)
 	log, err := process.StdoutPipe()
 	if err == nil {
 		err = process.Start()
