@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ const (
 	// noteRoom is kept free in a result for the notes that follow the output.
 	noteRoom  = 400
 	interrupt = "\x03"
+	prompt    = "$ "
 )
 
 // console is an interactive shell on a pseudo-terminal.
@@ -43,6 +45,8 @@ type console struct {
 	unseen   *output.Buffer
 	// ended is closed when the shell has ended and its output is in.
 	ended chan struct{}
+	// prompted is closed at the first prompt.
+	prompted chan struct{}
 
 	typing sync.Mutex
 
@@ -58,10 +62,10 @@ func startConsole(ctx context.Context, newShell shellFunc, workspace string, lim
 	if err != nil {
 		return nil, err
 	}
-	cmd.Env = append(cmd.Environ(), "TERM=dumb", "PAGER=cat", "PYTHON_BASIC_REPL=1", "PS1=$ ", "PS2=", "ENV=")
+	cmd.Env = append(cmd.Environ(), "TERM=dumb", "PAGER=cat", "PYTHON_BASIC_REPL=1", "PS1="+prompt, "PS2=", "PROMPT_COMMAND=", "ENV=")
 	c := &console{
 		limit: limit, unseen: output.NewBuffer(limit), reported: proc.ReadLimits(),
-		ended: make(chan struct{}), arrived: make(chan struct{}),
+		ended: make(chan struct{}), prompted: make(chan struct{}), arrived: make(chan struct{}),
 	}
 	if c.terminal, err = proc.OpenTerminal(200, 50); err != nil {
 		return nil, err
@@ -73,7 +77,6 @@ func startConsole(ctx context.Context, newShell shellFunc, workspace string, lim
 		c.terminal.Close()
 		return nil, err
 	}
-	prompted := c.arrived
 	screen := newStream(c.terminal.Master, c)
 	go func() {
 		<-c.process.Done()
@@ -81,8 +84,8 @@ func startConsole(ctx context.Context, newShell shellFunc, workspace string, lim
 		c.terminal.Close()
 		close(c.ended)
 	}()
-	// The first prompt would pass for the first command's output.
-	if c.await(ctx, prompted, stallLimit) {
+	// A greeting and the first prompt would pass for the first command's output.
+	if c.await(ctx, c.prompted, stallLimit) {
 		c.unseen.Take(0, false)
 	}
 	return c, nil
@@ -93,6 +96,9 @@ func (c *console) Write(chunk []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.midLine = chunk[len(chunk)-1] != '\n'
+	if !isClosed(c.prompted) && bytes.Contains(chunk, []byte(prompt)) {
+		defer close(c.prompted)
+	}
 	defer close(c.arrived)
 	c.arrived = make(chan struct{})
 	return c.unseen.Write(chunk)

@@ -3,6 +3,7 @@ package shell
 import (
 	"encoding/json"
 	"io"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -44,6 +45,31 @@ func TestInteractiveShell(t *testing.T) {
 		f.converse("echo counting; wc -l", "counting")
 		f.converse("a\r\nb\n\x04", "2\n$ ")
 	})
+}
+
+// startsWith makes the interactive shell a script.
+func (f fixture) startsWith(script string) {
+	f.interactive.newShell = func(string, ...string) (*exec.Cmd, error) {
+		return exec.CommandContext(f.Context(), "sh", "-c", script), nil
+	}
+}
+
+func TestAGreetingIsNotTheFirstCommandsOutput(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, tooltest.Host(t))
+	f.startsWith(`echo; sleep 0.1; printf Wel; sleep 0.2; echo come; PS1='$ ' exec dash`)
+	if got := f.converse("echo first", "first\n$ "); got != "first\n$ " {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAShellThatCannotStartSaysWhy(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, tooltest.Host(t))
+	f.startsWith(`echo a library is missing; sleep 0.1; exit 127`)
+	if got := f.converse("echo first", "code 127"); !strings.Contains(got, "a library is missing") {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestLongLinesArriveWhole(t *testing.T) {
