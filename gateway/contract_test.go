@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/toolserver/toolserver/gateway/providertest"
@@ -306,6 +307,26 @@ func TestHangingUpEndsTheUpstreamCall(t *testing.T) {
 			<-r.upstream.Last().Gone
 		}
 		r.wantCalls(2)
+	})
+}
+
+func TestCallsAtOnceKeepTheirOwnReplies(t *testing.T) {
+	everyWire(t, func(r *rig, req request) {
+		const pieces = 200
+		r.upstream.Script(func(seen providertest.Request) answer {
+			return say(slices.Repeat([]string{seen.Messages[0].Content}, pieces)...)
+		})
+		var callers sync.WaitGroup
+		for caller := range 8 {
+			own, word := req, fmt.Sprintf("<%d>", caller)
+			own.Messages = []message{{Role: "user", Content: word}}
+			callers.Go(func() {
+				if reply, err := r.send(r.Context(), own); err != nil || reply.Content != strings.Repeat(word, pieces) {
+					r.Errorf("%s got %+v, %v", word, reply, err)
+				}
+			})
+		}
+		callers.Wait()
 	})
 }
 

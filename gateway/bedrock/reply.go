@@ -7,7 +7,9 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime"
+	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime/schemas"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime/types"
+	"github.com/aws/smithy-go/transport/http/protocol/restjson1"
 
 	"github.com/toolserver/toolserver/gateway/provider"
 	"github.com/toolserver/toolserver/protocol"
@@ -66,7 +68,7 @@ func (b *bedrock) stream(ctx context.Context, input *bedrockruntime.ConverseInpu
 	out, err := b.client.ConverseStream(ctx, &bedrockruntime.ConverseStreamInput{
 		ModelId: input.ModelId, System: input.System, Messages: input.Messages,
 		InferenceConfig: input.InferenceConfig, OutputConfig: input.OutputConfig, ToolConfig: input.ToolConfig,
-	})
+	}, ownDecoder)
 	if err != nil {
 		return err
 	}
@@ -81,6 +83,11 @@ func (b *bedrock) stream(ctx context.Context, input *bedrockruntime.ConverseInpu
 		return err
 	}
 	return finish(reader.stop, reader.thoughts, reply)
+}
+
+// ownDecoder is for each stream: the SDK shares one among a client's, with no lock.
+func ownDecoder(options *bedrockruntime.Options) {
+	options.Protocol = restjson1.New(schemas.AmazonBedrockFrontendService)
 }
 
 type streamReader struct {
