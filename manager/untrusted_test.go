@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -319,11 +318,13 @@ func TestACallThatWasCutOffIsNeverRunAgain(t *testing.T) {
 func TestACallCutOffByIdlingRunsAfterAll(t *testing.T) {
 	onRig(t, func(r *rig) {
 		time.Sleep(30*time.Minute - time.Second)
-		var asked []string
+		var asked atomic.Int32
 		r.misbehave(func(w http.ResponseWriter, req *http.Request) {
 			var call protocol.ToolCall
-			json.NewDecoder(req.Body).Decode(&call)
-			if asked = append(asked, call.ToolName); len(asked) == 1 {
+			if json.NewDecoder(req.Body).Decode(&call); call.ToolName != "write" {
+				r.Errorf("the node got %+v", call)
+			}
+			if asked.Add(1) == 1 {
 				// The node agrees to stop before it takes this one.
 				<-req.Context().Done()
 				return
@@ -331,8 +332,8 @@ func TestACallCutOffByIdlingRunsAfterAll(t *testing.T) {
 			io.WriteString(w, `"written"`)
 		})
 		r.expect(r.post(r.bad, executePath, someCall), 200, "written")
-		if !slices.Equal(asked, []string{"write", "write"}) {
-			r.Errorf("the node got %q", asked)
+		if asked.Load() != 2 {
+			r.Errorf("the node was asked %d times", asked.Load())
 		}
 	})
 }
