@@ -7,10 +7,10 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/toolserver/toolserver/agents"
 	"github.com/toolserver/toolserver/gateway"
+	"github.com/toolserver/toolserver/internal/serve"
 	"github.com/toolserver/toolserver/internal/tracing"
 	"github.com/toolserver/toolserver/manager"
 	"github.com/toolserver/toolserver/manager/settings"
@@ -60,9 +60,8 @@ func up(ctx context.Context, g *globals) error {
 	a.GatewayURL = cmp.Or(a.GatewayURL, gw.LocalURL(gw.Ports[0]))
 	m.ConsoleURL = cmp.Or(m.ConsoleURL, fmt.Sprintf("http://:%d/", a.Ports[0]))
 
-	services, ctx := errgroup.WithContext(ctx)
-	services.Go(func() error { return manager.Run(ctx, m, g.dataDir) })
-	services.Go(func() error { return gateway.Run(ctx, gw, g.dataDir) })
-	services.Go(func() error { return agents.Run(ctx, a, g.dataDir) })
-	return services.Wait()
+	return serve.Together(ctx,
+		func(ctx context.Context) error { return agents.Run(ctx, a, g.dataDir) },
+		func(ctx context.Context) error { return manager.Run(ctx, m, g.dataDir) },
+		func(ctx context.Context) error { return gateway.Run(ctx, gw, g.dataDir) })
 }
