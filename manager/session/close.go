@@ -76,6 +76,23 @@ func (r *Record) close(why closing, stopper string) {
 	}
 }
 
+// endRun is change for a run's end, and drops its link. Readers can see the write
+// before it returns, so new calls wait for its outcome. The caller holds the lock.
+func (s *Sessions) endRun(ctx context.Context, seen Record, apply func(*Record)) (Record, error) {
+	link := s.link(seen.ID)
+	if link == nil {
+		return s.change(ctx, seen, apply)
+	}
+	link.ending.Store(true)
+	record, err := s.change(ctx, seen, apply)
+	if err != nil {
+		link.ending.Store(false)
+		return record, err
+	}
+	link.close()
+	return record, nil
+}
+
 // stop closes a session. The record names this manager until the sandbox has
 // stopped, so that no other starts it in between. The caller holds its lock.
 func (s *Sessions) stop(ctx context.Context, record Record, why closing) (Record, error) {
@@ -83,12 +100,11 @@ func (s *Sessions) stop(ctx context.Context, record Record, why closing) (Record
 		sleep(ctx, settlePause)
 		return record, errMoved
 	}
-	record, err := s.change(ctx, record, func(record *Record) { record.close(why, s.me) })
+	record, err := s.endRun(ctx, record, func(record *Record) { record.close(why, s.me) })
 	if err != nil {
 		return record, err
 	}
 	slog.Debug("session closed", "sandbox", record.ID, "reason", why.reason)
-	s.unlink(record.ID)
 	if err := s.Runtime.Stop(ctx, record.ID); err != nil {
 		return record, err
 	}
@@ -98,7 +114,7 @@ func (s *Sessions) stop(ctx context.Context, record Record, why closing) (Record
 // discard removes a sandbox and then its record, unless that has moved on from
 // what was seen. Nothing else removes a sandbox. The caller holds its lock.
 func (s *Sessions) discard(ctx context.Context, seen Record) error {
-	record, err := s.change(ctx, seen, func(record *Record) {
+	record, err := s.endRun(ctx, seen, func(record *Record) {
 		if record.State == Creating {
 			record.ClosedAt = time.Now().UTC()
 		}
@@ -107,7 +123,6 @@ func (s *Sessions) discard(ctx context.Context, seen Record) error {
 	if err != nil {
 		return err
 	}
-	s.unlink(record.ID)
 	if err := s.Runtime.Remove(ctx, record.ID); err != nil {
 		return err
 	}

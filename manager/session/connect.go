@@ -37,7 +37,7 @@ const (
 // already linked it asks neither the store nor the runtime.
 func (s *Sessions) Connect(ctx context.Context, caller auth.Caller, nodeID string, waking Waking) (*Link, error) {
 	id := IDOf(nodeID)
-	if link := s.link(id); link != nil && link.Record().opensFor(caller, nodeID) {
+	if link := s.linkForCalls(id); link != nil && link.Record().opensFor(caller, nodeID) {
 		return link, nil
 	}
 	var link *Link

@@ -329,3 +329,36 @@ func TestAReconnectOutlastsACloseWhoseAnswerWasLost(t *testing.T) {
 		w.expect(s, Live, "a")
 	})
 }
+
+func TestNoCallRunsOnceItsSessionIsSeenToEnd(t *testing.T) {
+	for name, test := range map[string]struct {
+		end    func(*Sessions, context.Context, auth.Caller, string) error
+		status int
+	}{
+		"close":   {(*Sessions).Close, http.StatusServiceUnavailable},
+		"release": {(*Sessions).Release, http.StatusForbidden},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(w *world) {
+				m := w.start()
+				s := m.session("a")
+				// The store shows each write a second before it acknowledges it.
+				m.meddle(func(op string, do func() error) error {
+					if strings.HasPrefix(op, "store.Put") {
+						defer time.Sleep(time.Second)
+					}
+					return do()
+				})
+				var ending sync.WaitGroup
+				defer ending.Wait()
+				ending.Go(func() {
+					if err := test.end(m.Sessions, w.Context(), red, s.NodeID); err != nil {
+						w.Error(err)
+					}
+				})
+				w.wait(time.Second / 2)
+				w.refused(m.write(s, "late"), test.status, "node")
+			})
+		})
+	}
+}

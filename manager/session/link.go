@@ -39,6 +39,8 @@ type Link struct {
 	// Large has a few places, one of which is taken to hold a large reply in memory.
 	Large chan struct{}
 
+	// ending is set from just before the run is recorded as over.
+	ending atomic.Bool
 	// checking is set while a health check is under way, which alone uses failures.
 	checking atomic.Bool
 	failures int
@@ -87,6 +89,14 @@ func (s *Sessions) link(id string) *Link {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if link := s.links[id]; link != nil && !link.tunnel.IsClosed() {
+		return link
+	}
+	return nil
+}
+
+// linkForCalls is link for a caller without the session's lock.
+func (s *Sessions) linkForCalls(id string) *Link {
+	if link := s.link(id); link != nil && !link.ending.Load() {
 		return link
 	}
 	return nil

@@ -37,7 +37,7 @@ func (s *Sessions) ConnectNamed(ctx context.Context, caller auth.Caller, name st
 	s.mu.RLock()
 	nodeID := s.named[key]
 	s.mu.RUnlock()
-	if link := s.link(IDOf(nodeID)); link != nil {
+	if link := s.linkForCalls(IDOf(nodeID)); link != nil {
 		return link, nil
 	}
 	if err := checkName("session", name); err != nil {
