@@ -48,7 +48,7 @@ func TestFaults(t *testing.T) {
 	// The first action opens the audit log, which stays open.
 	harness.Must(t, r.Session(t).Release(t.Context()))
 	r.AwaitPool()
-	atRest, volumes := r.usage(), r.Docker("volume", "ls", "--quiet")
+	atRest, volumes := r.steadyUsage(), r.Docker("volume", "ls", "--quiet")
 	r.withUsers(seed, func() {
 		random := rand.New(rand.NewPCG(seed, 0))
 		r.inflict(random, length/2, r.faults(random), r.managerFaults(random))
@@ -241,6 +241,18 @@ func (r *faultRig) usage() faultUsage {
 	}
 	toEngine := r.toEngine.connections()
 	return faultUsage{gauge("go_goroutines") - 2*toEngine, gauge("process_open_fds") - toEngine - r.toMongo.connections(), toEngine}
+}
+
+// steadyUsage waits for two readings that agree, since a connection made in the middle of one skews it.
+func (r *faultRig) steadyUsage() (last faultUsage) {
+	r.await("the manager is at rest", func() error {
+		before := last
+		if last = r.usage(); last != before {
+			return fmt.Errorf("it had %+v, and has %+v", before, last)
+		}
+		return nil
+	})
+	return last
 }
 
 func (u faultUsage) within(start faultUsage) error {
